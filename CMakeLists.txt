@@ -1,0 +1,52 @@
+cmake_minimum_required(VERSION 3.18...4.0)
+project(fastrnn LANGUAGES CXX)
+
+option(FASTRNN_EMULATE_AVX512 "For tests: build the AVX-512 kernels from AVX2 instructions" OFF)
+
+set(CMAKE_CXX_STANDARD 17)
+set(CMAKE_CXX_STANDARD_REQUIRED ON)
+set(CMAKE_CXX_EXTENSIONS OFF)
+set(CMAKE_CXX_VISIBILITY_PRESET hidden)
+set(CMAKE_VISIBILITY_INLINES_HIDDEN ON)
+set(CMAKE_POSITION_INDEPENDENT_CODE ON)
+
+find_package(Python REQUIRED COMPONENTS Interpreter Development.Module)
+find_package(pybind11 CONFIG REQUIRED)
+find_package(Threads REQUIRED)
+find_package(OpenMP COMPONENTS CXX)
+
+include_directories(csrc)
+add_compile_options(-Wall -Wextra)
+
+pybind11_add_module(_native NO_EXTRAS
+  csrc/bindings/module.cpp
+  csrc/cpu/blocks.cpp
+  csrc/network.cpp
+  csrc/plan.cpp
+  csrc/runtime/isa.cpp
+  csrc/runtime/memory.cpp
+  csrc/runtime/threads.cpp
+  csrc/schedule.cpp)
+target_compile_definitions(_native PRIVATE FASTRNN_EMULATE_AVX512=$<BOOL:${FASTRNN_EMULATE_AVX512}>)
+target_link_libraries(_native PRIVATE Threads::Threads $<TARGET_NAME_IF_EXISTS:OpenMP::OpenMP_CXX>)
+
+# One source, compiled for each instruction set. The linker keeps the first copy of an inline
+# function that they share, such as std::vector's, so the narrowest must be added first.
+function(add_engine isa)
+  add_library(engine_${isa} OBJECT csrc/cpu/engine.cpp)
+  target_compile_definitions(engine_${isa} PRIVATE FASTRNN_ISA=${isa})
+  target_compile_options(engine_${isa} PRIVATE -ffp-contract=fast ${ARGN})
+  target_link_libraries(_native PRIVATE engine_${isa})
+endfunction()
+
+add_engine(baseline)
+if(CMAKE_SYSTEM_PROCESSOR MATCHES "x86_64|AMD64")
+  add_engine(avx2 -mavx2 -mfma)
+  if(FASTRNN_EMULATE_AVX512)
+    add_engine(avx512 -mavx2 -mfma -Wno-psabi)
+  else()
+    add_engine(avx512 -mavx512f -mavx512dq -mavx512vl -mfma)
+  endif()
+endif()
+
+install(TARGETS _native DESTINATION fastrnn)

@@ -1,0 +1,114 @@
+"""Times contenders in interleaved rounds, beside the hardware's limit."""
+
+from __future__ import annotations
+
+import time
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from statistics import median
+
+import numpy as np
+
+from .. import _native, get_num_threads
+from .._call import read_arguments
+from .._cpu import backend
+from .contender import Contender, Mode, check_agreement
+from .workloads import Problem, Workload
+
+_TURN_SECONDS = 0.04
+_IDLE_POLL_SECONDS = 0.02
+_MOST_IDLE_POLLS = 50
+_HOPELESS_FACTOR = 3  # A rival this far behind the best one is not timed again.
+
+
+@dataclass(frozen=True)
+class Result:
+    workload: Workload
+    mode: Mode
+    seconds: float
+    rivals: dict[str, float]
+    peak_flops: float
+    limit_seconds: float
+    plan: str
+
+    @property
+    def best_rival(self) -> str | None:
+        return min(self.rivals, key=self.rivals.__getitem__, default=None)
+
+    @property
+    def ratio(self) -> float | None:
+        return min(self.rivals.values()) / self.seconds if self.rivals else None
+
+    @property
+    def share_of_peak(self) -> float:
+        return self.limit_seconds / self.seconds
+
+
+def measure(problem: Problem, ours: Contender, rivals: Sequence[Contender], rounds: int) -> Result:
+    expected = ours.arrays(ours.run())
+    for rival in rivals:
+        check_agreement(problem, expected, rival, rival.run())
+    del expected
+
+    times: dict[str, list[float]] = {contender.name: [] for contender in [ours, *rivals]}
+    peaks, limits = [], []
+    for _ in range(rounds):
+        for contender in [ours, *rivals]:
+            _wait_for_idle_threads()
+            times[contender.name].append(_time_one_turn(contender.run))
+        best = min((min(times[rival.name]) for rival in rivals), default=0)
+        rivals = [rival for rival in rivals if min(times[rival.name]) < _HOPELESS_FACTOR * best]
+        _wait_for_idle_threads()
+        peaks.append(_peak_flops(problem.workload))
+        limits.append(_limit_seconds(problem.workload, ours.mode, peaks[-1]))
+    medians = {name: median(turns) for name, turns in times.items()}
+    seconds = medians.pop(ours.name)
+    plan = _describe_plan(problem, ours.mode)
+    return Result(problem.workload, ours.mode, seconds, medians, max(peaks), min(limits), plan)
+
+
+def _wait_for_idle_threads() -> None:
+    """Thread pools spin for a while after their work, and would slow the next library."""
+    for _ in range(_MOST_IDLE_POLLS):
+        before = time.process_time()
+        time.sleep(_IDLE_POLL_SECONDS)
+        if time.process_time() - before < 0.1 * _IDLE_POLL_SECONDS:
+            return
+
+
+def _time_one_turn(run: Callable[[], object]) -> float:
+    """The median of the calls that fit in a turn. The first warms up, unless it is long."""
+    times: list[float] = []
+    total = 0.0
+    while total < _TURN_SECONDS or (len(times) < 2 and total < 3 * _TURN_SECONDS):
+        start = time.perf_counter()
+        run()
+        times.append(time.perf_counter() - start)
+        total += times[-1]
+    return median(times[1:] or times)
+
+
+def _peak_flops(workload: Workload) -> float:
+    single = max(_native.peak_flops(backend.settings) for _ in range(5))
+    return single * 4 / np.dtype(workload.dtype).itemsize
+
+
+def _limit_seconds(w: Workload, mode: Mode, peak_flops: float) -> float:
+    """The time at the multiply-add peak or, for one sequence, at the rate of the caches."""
+    arithmetic = w.forward_flops() * (3 if mode == "train" else 1) / peak_flops
+    if w.batch > 1:
+        return arithmetic
+    matrix_bytes = w.units**2 * np.dtype(w.dtype).itemsize
+    sweeps = (w.steps - 1) * w.levels * w.directions * (2 if mode == "train" else 1)
+    return max(arithmetic, sweeps * matrix_bytes / _native.cache_rate(backend.settings, matrix_bytes))
+
+
+def _describe_plan(problem: Problem, mode: Mode) -> str:
+    batch_first = problem.workload.batch_first
+    *_, arguments = read_arguments(problem.x, problem.layers, None, problem.lengths, None, None, batch_first)
+    plan = backend.plan(arguments, mode == "train", get_num_threads())
+    packed = [matrix for layer in plan.packed for matrix in layer]
+    return (
+        f"{plan.isa.name}, {plan.teams} teams of {plan.members}, groups of {plan.group_size}, "
+        f"blocks of {plan.forward_rows} rows, {sum(packed)} of {len(packed)} matrices packed"
+    )

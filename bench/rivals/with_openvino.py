@@ -1,0 +1,31 @@
+"""OpenVINO: inference in float32 only."""
+
+from __future__ import annotations
+
+import sys
+from collections.abc import Iterator
+
+from ..contender import Contender
+from ..workloads import Problem
+from .onnx_model import build_model
+
+# Importing OpenVINO reports usage over the network, unless its telemetry package seems absent.
+sys.modules["openvino_telemetry"] = None  # type: ignore[assignment]
+
+import openvino  # noqa: E402
+
+
+def contenders(problem: Problem, threads: int, skips_padding: bool) -> Iterator[Contender]:
+    if problem.workload.dtype != "float32":
+        return
+    model, feed = build_model(problem, skips_padding)
+    core = openvino.Core()
+    options = {"INFERENCE_PRECISION_HINT": "f32", "INFERENCE_NUM_THREADS": threads}
+    request = core.compile_model(core.read_model(model), "CPU", options).create_infer_request()
+    yield Contender(
+        "OpenVINO lengths" if skips_padding else "OpenVINO",
+        "infer",
+        lambda: request.infer(feed, share_inputs=True, share_outputs=True),
+        lambda outputs: outputs.to_tuple(),
+        skips_padding,
+    )

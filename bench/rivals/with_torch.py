@@ -1,0 +1,49 @@
+"""torch.nn.RNN."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from typing import Any
+
+import torch
+from torch.nn.utils.rnn import pack_padded_sequence, pad_packed_sequence
+
+from ... import parameters
+from ..contender import Contender
+from ..workloads import Problem
+
+
+def contenders(problem: Problem, threads: int, skips_padding: bool) -> Iterator[Contender]:
+    w = problem.workload
+    torch.set_num_threads(threads)
+    rnn = torch.nn.RNN(
+        w.inputs,
+        w.units,
+        w.levels,
+        nonlinearity=w.activation,
+        batch_first=w.batch_first,
+        bidirectional=w.bidirectional,
+        dtype=getattr(torch, w.dtype),
+    )
+    with torch.no_grad():
+        for parameter, array in zip(rnn.parameters(), parameters(problem.layers), strict=True):
+            parameter.copy_(torch.from_numpy(array))
+    x, dy = torch.tensor(problem.x, requires_grad=True), torch.tensor(problem.dy)
+    lengths, leaves = torch.tensor(problem.lengths), [x, *rnn.parameters()]
+
+    def run() -> Any:
+        if not skips_padding:
+            return rnn(x)[0]
+        packed = pack_padded_sequence(x, lengths, w.batch_first, enforce_sorted=False)
+        return pad_packed_sequence(rnn(packed)[0], w.batch_first, total_length=w.steps)[0]
+
+    def infer() -> list[Any]:
+        with torch.inference_mode():
+            return [run()]
+
+    def train() -> Any:
+        return torch.autograd.grad(run(), leaves, dy)
+
+    name = "PyTorch packed" if skips_padding else "PyTorch"
+    yield Contender(name, "infer", infer, skips_padding=skips_padding)
+    yield Contender(name, "train", train, skips_padding=skips_padding)

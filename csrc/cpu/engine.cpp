@@ -1,0 +1,20 @@
+#include "cpu/engine.h"
+
+#include "cpu/backward.h"
+#include "cpu/forward.h"
+#include "cpu/limits.h"
+
+namespace fastrnn {
+
+template <Isa kIsa, class T>
+Engine<T> compiled_engine() {
+  using namespace FASTRNN_ISA;
+  return {[](Job& job, const ForwardCall<T>& call) { Forward<T>(job, call).run(); },
+          [](const Job& job, const BackwardCall<T>& call) { Backward<T>(job, call).run(); },
+          peak_flops<T>, cache_rate<T>};
+}
+
+template Engine<float> compiled_engine<Isa::FASTRNN_ISA, float>();
+template Engine<double> compiled_engine<Isa::FASTRNN_ISA, double>();
+
+}  // namespace fastrnn

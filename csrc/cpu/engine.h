@@ -1,0 +1,29 @@
+// The way into the CPU kernels, and the one place that picks an instruction set.
+#pragma once
+
+#include "call.h"
+
+namespace fastrnn {
+
+template <class T>
+struct Engine {
+  void (*forward)(Job& job, const ForwardCall<T>& call);
+  void (*backward)(const Job& job, const BackwardCall<T>& call);
+  double (*peak_flops)(int threads);
+  double (*cache_rate)(int threads, Index bytes);
+};
+
+// Defined in engine.cpp, which is compiled once for each instruction set.
+template <Isa kIsa, class T>
+Engine<T> compiled_engine();
+
+template <class T>
+Engine<T> engine([[maybe_unused]] Isa isa) {
+#ifdef __x86_64__
+  if (isa == Isa::avx512) return compiled_engine<Isa::avx512, T>();
+  if (isa == Isa::avx2) return compiled_engine<Isa::avx2, T>();
+#endif
+  return compiled_engine<Isa::baseline, T>();
+}
+
+}  // namespace fastrnn

@@ -1,0 +1,47 @@
+// Applies a cell's equations to the rows of one step, while their sums are still in cache.
+#pragma once
+
+#include "cells/elman.h"
+#include "simd/math.h"
+
+namespace fastrnn::FASTRNN_ISA {
+
+template <class T>
+struct Pointwise {
+  // Turns `sums` into h, in place, and writes h to `state` too.
+  void (*forward)(Matrix<T> sums, Matrix<T> state, Index rows, Range units);
+  // Turns the gradient of the output into that of the sums, in place.
+  void (*backward)(Matrix<T> gradient, Matrix<const T> state_gradient, Matrix<const T> h, Index rows,
+                   Range units);
+};
+
+template <class Cell, class T>
+void forward_rows(Matrix<T> sums, Matrix<T> state, Index rows, Range units) {
+  for (Index row = 0; row < rows; ++row) {
+    for (Index unit = units.begin; unit < units.end; unit += kLanes<T>) {
+      const Vec<T> h = Cell::forward(load(sums[row] + unit));
+      store(sums[row] + unit, h);
+      store(state[row] + unit, h);
+    }
+  }
+}
+
+template <class Cell, class T>
+void backward_rows(Matrix<T> gradient, Matrix<const T> state_gradient, Matrix<const T> h, Index rows,
+                   Range units) {
+  for (Index row = 0; row < rows; ++row) {
+    for (Index unit = units.begin; unit < units.end; unit += kLanes<T>) {
+      const Vec<T> dh = load(gradient[row] + unit) + load(state_gradient[row] + unit);
+      store(gradient[row] + unit, Cell::backward(load(h[row] + unit), dh));
+    }
+  }
+}
+
+template <class T>
+Pointwise<T> pointwise(Activation activation) {
+  return with_cell<VectorMath<T>>(activation, [](auto cell) {
+    return Pointwise<T>{forward_rows<decltype(cell), T>, backward_rows<decltype(cell), T>};
+  });
+}
+
+}  // namespace fastrnn::FASTRNN_ISA

@@ -1,0 +1,11 @@
+// Sizes that the kernels and the planner must agree on.
+#pragma once
+
+#include "views.h"
+
+namespace fastrnn {
+
+// The height of a full register tile. With two vectors across, that is 12 sums in 16 registers.
+constexpr Index kTileRows = 6;
+
+}  // namespace fastrnn

@@ -1,0 +1,49 @@
+// The shape of a stack of layers, and the order in which its layers run.
+#pragma once
+
+#include <vector>
+
+#include "cells/elman.h"
+#include "views.h"
+
+namespace fastrnn {
+
+// One direction of one level of the stack. A bidirectional level is two layers side by side.
+struct Layer {
+  Index inputs, units;
+  Activation activation;
+  bool reverse;
+  bool has_state;  // Whether the caller gave an initial state.
+  Index level;
+  Index column;  // Where its units start in the level's output.
+};
+
+// Layers that read each other's output in the same direction, and so advance together, one block
+// of time after another. The two passes of a bidirectional level make one stage.
+struct Pass {
+  Range layers;
+  Index stage;
+};
+
+class Network {
+ public:
+  explicit Network(Index inputs) : widths_{inputs} {}
+
+  // Puts a layer on top or, if `beside`, next to the last one with the same input.
+  const Layer& add(Index units, Activation activation, bool reverse, bool has_state, bool beside);
+
+  const std::vector<Layer>& layers() const { return layers_; }
+  Index levels() const { return widths_.size() - 1; }
+
+  // The number of features that enter `level`; at `levels()`, that leave the stack.
+  Index width(Index level) const { return widths_[level]; }
+  Index widest() const;
+
+  std::vector<Pass> passes() const;
+
+ private:
+  std::vector<Layer> layers_;
+  std::vector<Index> widths_;
+};
+
+}  // namespace fastrnn

@@ -1,0 +1,45 @@
+// Decides how a call runs on the CPU. A plan is plain data that follows from shapes and hardware.
+#pragma once
+
+#include <optional>
+#include <vector>
+
+#include "network.h"
+#include "runtime/isa.h"
+#include "schedule.h"
+
+namespace fastrnn {
+
+struct Machine {
+  Isa isa;  // The widest that may be used.
+  int threads;
+  Index l2_bytes;
+};
+
+// Whether the forward pass packs a layer's matrices, or reads them where they are.
+struct Packing {
+  bool w_ih, w_hh;
+};
+
+struct Plan {
+  Isa isa;
+  int teams;    // Teams split the batch and never wait for each other.
+  int members;  // A team's threads split the units and meet at every step.
+  Index group_size;     // Runs that advance together.
+  Index forward_rows;   // The size of a block of time.
+  Index backward_rows;  // Larger: it is the depth of the products for the weights' gradients.
+  std::vector<Packing> packing;
+};
+
+// Choices that tests and experiments take away from the planner.
+struct Overrides {
+  std::optional<Isa> isa;
+  std::optional<int> teams, members;
+  std::optional<Index> group_size, block_rows;
+  std::optional<bool> pack;
+};
+
+Plan make_plan(const Network& network, const Schedule& schedule, Index element_bytes, bool training,
+               const Machine& machine, const Overrides& overrides);
+
+}  // namespace fastrnn

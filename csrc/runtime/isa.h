@@ -1,0 +1,31 @@
+// The instruction sets that the kernels are compiled for, and what this processor offers.
+#pragma once
+
+#include <vector>
+
+#include "views.h"
+
+namespace fastrnn {
+
+// Narrowest first. Baseline is SSE2 on x86-64 and NEON on Arm.
+enum class Isa { baseline, avx2, avx512 };
+
+constexpr Index kCacheLine = 64;
+
+constexpr int vector_bytes(Isa isa) { return 16 << static_cast<int>(isa); }
+
+constexpr int vector_registers([[maybe_unused]] Isa isa) {
+#ifdef __x86_64__
+  return isa == Isa::avx512 ? 32 : 16;
+#else
+  return 32;
+#endif
+}
+
+// The instruction sets that this processor can run, narrowest first.
+std::vector<Isa> supported_isas();
+
+// The size of one core's second-level cache.
+Index l2_cache_bytes();
+
+}  // namespace fastrnn

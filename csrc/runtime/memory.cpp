@@ -1,0 +1,127 @@
+#include "runtime/memory.h"
+
+#include <pthread.h>
+#include <sys/mman.h>
+
+#include <algorithm>
+#include <cstdint>
+#include <cstdlib>
+#include <mutex>
+#include <vector>
+
+namespace fastrnn {
+namespace {
+
+constexpr Index kPage = 4 << 10, kHugePage = 2 << 20;
+constexpr Index kLargestKept = 16 << 20, kMostKept = 64 << 20;
+
+struct Mapping {
+  char* data;
+  Index bytes;
+};
+
+// Few distinct sizes, so that batches of varying length find each other's memory.
+Index capacity_for(Index bytes) {
+  if (bytes >= kHugePage) return round_up(bytes, kHugePage);
+  Index capacity = Buffer::kSmallestMapped;
+  while (capacity < bytes) capacity *= 2;
+  return capacity;
+}
+
+char* map(Index bytes) {
+  const Index slack = bytes >= kHugePage ? kHugePage : 0;
+  void* mapped = mmap(nullptr, bytes + slack, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANON, -1, 0);
+  if (mapped == MAP_FAILED) throw std::bad_alloc();
+  char* data = static_cast<char*>(mapped);
+  if (slack == 0) return data;
+  const Index lead = -reinterpret_cast<std::uintptr_t>(data) % kHugePage;
+  if (lead > 0) munmap(data, lead);
+  munmap(data + lead + bytes, slack - lead);
+#ifdef MADV_HUGEPAGE
+  madvise(data + lead, bytes, MADV_HUGEPAGE);
+#endif
+  return data + lead;
+}
+
+// Released mappings, oldest first.
+class Spares {
+ public:
+  static Spares& instance() {
+    static Spares* const spares = new Spares;  // Never destroyed: arrays can outlive statics.
+    return *spares;
+  }
+
+  char* take(Index bytes) {
+    const std::lock_guard lock(mutex_);
+    for (auto it = kept_.end(); it != kept_.begin();) {
+      if ((--it)->bytes != bytes) continue;
+      char* data = it->data;
+      total_ -= bytes;
+      kept_.erase(it);
+      return data;
+    }
+    return nullptr;
+  }
+
+  void keep(Mapping mapping) {
+    const std::lock_guard lock(mutex_);
+    for (total_ += mapping.bytes; total_ > kMostKept; kept_.erase(kept_.begin())) {
+      munmap(kept_.front().data, kept_.front().bytes);
+      total_ -= kept_.front().bytes;
+    }
+    kept_.push_back(mapping);
+  }
+
+ private:
+  Spares() {
+    kept_.reserve(kMostKept / Buffer::kSmallestMapped);  // So that `keep` cannot throw.
+    // A child must not inherit a lock that another thread holds.
+    const auto unlock = [] { instance().mutex_.unlock(); };
+    pthread_atfork([] { instance().mutex_.lock(); }, unlock, unlock);
+  }
+
+  std::mutex mutex_;
+  std::vector<Mapping> kept_;
+  Index total_ = 0;
+};
+
+}  // namespace
+
+Buffer::Buffer(Index bytes) : bytes_(bytes) {
+  if (bytes < kSmallestMapped) {
+    data_ = static_cast<char*>(std::aligned_alloc(kCacheLine, round_up(bytes + 1, kCacheLine)));
+    if (!data_) throw std::bad_alloc();
+    return;
+  }
+  capacity_ = capacity_for(bytes);
+  data_ = Spares::instance().take(capacity_);
+  fresh_ = !data_;
+  if (fresh_) data_ = map(capacity_);
+}
+
+Buffer& Buffer::operator=(Buffer&& other) noexcept {
+  std::swap(data_, other.data_);
+  std::swap(bytes_, other.bytes_);
+  std::swap(capacity_, other.capacity_);
+  std::swap(fresh_, other.fresh_);
+  return *this;
+}
+
+Buffer::~Buffer() {
+  if (capacity_ == 0) {
+    std::free(data_);
+  } else if (capacity_ <= kLargestKept) {
+    Spares::instance().keep({data_, capacity_});
+  } else {
+    munmap(data_, capacity_);
+  }
+}
+
+void Buffer::touch(Index share, Index shares) const {
+  if (!fresh_) return;
+  const Index unit = capacity_ >= kHugePage ? kHugePage : kPage, units = ceil_div(bytes_, unit);
+  const Index end = std::min(bytes_, units * (share + 1) / shares * unit);
+  for (Index at = units * share / shares * unit; at < end; at += kPage) data_[at] = 0;
+}
+
+}  // namespace fastrnn

@@ -1,0 +1,80 @@
+// Memory for workspaces, tapes and large results.
+//
+// Touching a fresh page costs as much as thousands of multiply-adds. So large buffers ask for huge
+// pages, and middling ones are kept for the next call, up to a fixed total.
+#pragma once
+
+#include <cstddef>
+#include <new>
+#include <utility>
+
+#include "runtime/isa.h"
+#include "views.h"
+
+namespace fastrnn {
+
+// Uninitialised bytes that start on a cache line.
+class Buffer {
+ public:
+  // Smaller requests are left to malloc, which recycles them well.
+  static constexpr Index kSmallestMapped = 64 << 10;
+
+  Buffer() = default;
+  explicit Buffer(Index bytes);  // Throws std::bad_alloc.
+  Buffer(Buffer&& other) noexcept { *this = std::move(other); }
+  Buffer& operator=(Buffer&& other) noexcept;
+  ~Buffer();
+
+  char* data() const { return data_; }
+
+  // Faults in one share of a buffer that is new to the process. Left to chance, threads that write
+  // side by side fault on the same huge page, and each of them clears it.
+  void touch(Index share, Index shares) const;
+
+ private:
+  char* data_ = nullptr;
+  Index bytes_ = 0, capacity_ = 0;
+  bool fresh_ = false;
+};
+
+// The product of two sizes. Throws std::bad_alloc if no memory could hold it.
+inline Index checked_size(Index a, Index b) {
+  Index product;
+  if (__builtin_mul_overflow(a, b, &product) || product > Index{1} << 48) throw std::bad_alloc();
+  return product;
+}
+
+// Deals out consecutive pieces of a buffer. Without a buffer it only adds up their sizes.
+class Arena {
+ public:
+  explicit Arena(char* base = nullptr) : base_(base) {}
+
+  template <class T>
+  T* take(Index count) {
+    const Index offset = used_;
+    used_ += round_up(checked_size(count, sizeof(T)), kCacheLine);
+    return base_ ? reinterpret_cast<T*>(base_ + offset) : nullptr;
+  }
+
+  template <class T>
+  Matrix<T> take_matrix(Index rows, Index stride) {
+    return {take<T>(checked_size(rows, stride)), stride};
+  }
+
+  // Runs `lay_out` twice: to measure its pieces, then to place them in the returned buffer.
+  template <class LayOut>
+  static Buffer allocate(LayOut lay_out) {
+    Arena measuring;
+    lay_out(measuring);
+    Buffer buffer(measuring.used_);
+    Arena placing(buffer.data());
+    lay_out(placing);
+    return buffer;
+  }
+
+ private:
+  char* base_;
+  Index used_ = 0;
+};
+
+}  // namespace fastrnn

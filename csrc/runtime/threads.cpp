@@ -1,0 +1,88 @@
+#include "runtime/threads.h"
+
+#include <pthread.h>
+
+#include <thread>
+#include <vector>
+
+#include "simd/control.h"
+
+#ifdef _OPENMP
+#include <omp.h>
+#endif
+
+namespace fastrnn {
+namespace {
+
+std::atomic<int> chosen_limit{0};
+
+#ifdef _OPENMP
+
+int default_limit() { return omp_get_max_threads(); }
+
+template <class Body>
+void run_on_pool(int wanted, Body body) {
+#ifndef KMP_VERSION_MAJOR
+  // libgomp's threads do not survive a fork, and the child would wait for them for ever.
+  [[maybe_unused]] static const int hooked =
+      pthread_atfork([] { omp_pause_resource_all(omp_pause_soft); }, nullptr, nullptr);
+#endif
+  // Asking for fewer than usual would make libgomp end its spare threads and start them again.
+#pragma omp parallel num_threads(std::max(wanted, thread_limit()))
+  body(omp_get_thread_num(), std::min(wanted, omp_get_num_threads()));
+}
+
+#else
+
+int default_limit() { return 1; }
+
+template <class Body>
+void run_on_pool(int, Body body) {
+  body(0, 1);
+}
+
+#endif
+
+}  // namespace
+
+int thread_limit() {
+  const int chosen = chosen_limit.load(std::memory_order_relaxed);
+  return chosen > 0 ? chosen : default_limit();
+}
+
+void set_thread_limit(int threads) { chosen_limit.store(threads, std::memory_order_relaxed); }
+
+void Team::meet_others() {
+  // Past this, the awaited thread is probably waiting for our core.
+  constexpr int kPatientSpins = 1000;
+  arrivals_[member_].count.store(++meetings_, std::memory_order_release);
+  int spins = 0;
+  for (int other = 0; other < members_; ++other) {
+    while (arrivals_[other].count.load(std::memory_order_acquire) < meetings_) {
+      if (spins < kPatientSpins) {
+        ++spins;
+        spin_pause();
+      } else {
+        std::this_thread::yield();
+      }
+    }
+  }
+}
+
+void run_in_teams(int jobs, int members, const std::function<void(Worker&)>& body) {
+  const int wanted = jobs * members;
+  std::vector<Team::Arrivals> arrivals(wanted > 1 ? 2 * wanted : 0);
+  const auto work = [&](int thread, int granted) {
+    const int teams = std::min(jobs, granted), size = granted / teams, team = thread / size;
+    if (team >= teams) return;
+    Worker worker{Team(arrivals.data(), thread, teams * size),
+                  Team(size > 1 ? &arrivals[wanted + team * size] : nullptr, thread % size, size),
+                  team, teams};
+    const FlushSubnormals flush;
+    body(worker);
+  };
+  if (wanted == 1) return work(0, 1);
+  run_on_pool(wanted, work);
+}
+
+}  // namespace fastrnn

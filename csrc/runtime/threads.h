@@ -1,0 +1,65 @@
+// All threading. Threads form teams: the members of a team share one job and meet at every step,
+// while different teams meet only before and after their work.
+#pragma once
+
+#include <algorithm>
+#include <atomic>
+#include <cstdint>
+#include <functional>
+
+#include "views.h"
+
+namespace fastrnn {
+
+// How many threads a call may use: OpenMP's setting, unless `set_thread_limit` has overridden it.
+int thread_limit();
+
+// Zero hands the choice back to OpenMP.
+void set_thread_limit(int threads);
+
+// One thread's place among threads that wait for each other.
+class Team {
+ public:
+  // How many meetings a member has arrived at. Processors fetch cache lines in pairs.
+  struct alignas(128) Arrivals {
+    std::atomic<std::uint64_t> count{0};
+  };
+
+  Team(Arrivals* arrivals, int member, int members)
+      : arrivals_(arrivals), member_(member), members_(members) {}
+
+  int member() const { return member_; }
+  int members() const { return members_; }
+
+  // This member's part of [0, count), cut at multiples of `unit`.
+  Range share(Index count, Index unit = 1) const {
+    if (members_ == 1) return {0, count};
+    const Index units = ceil_div(count, unit);
+    const auto cut = [&](Index member) { return std::min(count, units * member / members_ * unit); };
+    return {cut(member_), cut(member_ + 1)};
+  }
+
+  // Returns when every member has called it; their earlier writes are then visible.
+  void meet() {
+    if (members_ > 1) meet_others();
+  }
+
+ private:
+  void meet_others();
+
+  Arrivals* arrivals_;
+  int member_, members_;
+  std::uint64_t meetings_ = 0;
+};
+
+struct Worker {
+  Team everyone, team;
+  // The worker's team does jobs first_job, first_job + job_stride, and so on.
+  int first_job, job_stride;
+};
+
+// Runs `body` on a team of `members` threads for each job. If OpenMP grants fewer threads, teams
+// shrink and then take several jobs. Subnormal numbers count as zero inside; `body` must not throw.
+void run_in_teams(int jobs, int members, const std::function<void(Worker&)>& body);
+
+}  // namespace fastrnn

@@ -1,0 +1,77 @@
+// Reduces lengths, masks and resets to runs: strands of counted steps that depend on nothing else.
+//
+// A reset ends one run and starts another, and a masked step is simply absent, so kernels know of
+// neither. Runs are sorted longest first and dealt into groups. Step s of a group then concerns a
+// prefix of its runs, and the group's rows are numbered step by step with no padding between them.
+#pragma once
+
+#include <cstdint>
+#include <vector>
+
+#include "views.h"
+
+namespace fastrnn {
+
+// Which steps count. At most one of `lengths` and `mask` is given.
+struct Batch {
+  Index steps = 0, sequences = 0;
+  const std::int64_t* lengths = nullptr;  // [B], each from 0 to T
+  Matrix<const std::uint8_t> mask, reset;  // [B, T]
+};
+
+struct Run {
+  Index sequence;
+  Index first, length;  // In the sequence's steps or, with a mask, in the list of counted steps.
+  bool opens, closes;   // Whether it is its sequence's first run, and its last.
+  bool after_reset;
+
+  // Whether a layer starts the sequence here, and whether the given state then applies.
+  bool enters(bool reverse) const { return reverse ? closes : opens; }
+  bool takes_state(bool reverse) const { return enters(reverse) && (reverse || !after_reset); }
+  bool leaves(bool reverse) const { return enters(!reverse); }
+};
+
+struct Group {
+  const Run* runs;
+  Index size;
+  Index first_row, rows;
+};
+
+// Steps of one sequence that do not count.
+struct Gap {
+  Index sequence;
+  Range steps;
+};
+
+class Schedule {
+ public:
+  explicit Schedule(const Batch& batch);
+  Schedule(Schedule&&) = default;  // Not copyable: groups point into it.
+
+  // Gives each team about as many rows, in groups of at most `group_size` runs.
+  void deal(int teams, Index group_size);
+
+  Index steps() const { return steps_; }
+  Index sequences() const { return sequences_; }
+  Index runs() const { return runs_.size(); }
+  Index rows() const { return rows_; }
+  Index longest() const { return longest_; }
+  const std::vector<Gap>& gaps() const { return gaps_; }
+  const std::vector<Group>& groups(int team) const { return groups_[team]; }
+
+  // The index in time of a run's step.
+  Index time(const Run& run, Index step) const {
+    return times_.empty() ? run.first + step : times_[run.first + step];
+  }
+
+ private:
+  void add_sequence(const Batch& batch, Index sequence);
+
+  Index steps_, sequences_, rows_ = 0, longest_ = 0;
+  std::vector<Run> runs_;
+  std::vector<Index> times_;
+  std::vector<Gap> gaps_;
+  std::vector<std::vector<Group>> groups_;
+};
+
+}  // namespace fastrnn

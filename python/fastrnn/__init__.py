@@ -1,0 +1,23 @@
+"""Fused recurrent networks, forward and backward, on batches of unequal lengths."""
+
+from . import reference
+from ._api import backward, forward
+from ._call import Gradients, Output
+from ._cpu import get_num_threads, set_num_threads
+from ._layers import Bidirectional, Elman, map_arrays, parameters
+
+__version__ = "0.1.0"
+
+__all__ = [
+    "Bidirectional",
+    "Elman",
+    "Gradients",
+    "Output",
+    "backward",
+    "forward",
+    "get_num_threads",
+    "map_arrays",
+    "parameters",
+    "reference",
+    "set_num_threads",
+]

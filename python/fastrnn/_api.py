@@ -1,0 +1,60 @@
+"""The two public calls."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from ._call import Gradients, Output, read_arguments, run_backward, run_forward
+from ._cpu import backend
+from ._layers import Array, Layers
+
+
+def forward(
+    x: Array,
+    layers: Layers,
+    state: Any = None,
+    *,
+    lengths: Array | None = None,
+    mask: Array | None = None,
+    reset: Array | None = None,
+    batch_first: bool = False,
+    sequences: bool = True,
+    save: bool = True,
+) -> Output:
+    """Runs a layer, or a list of layers, over a batch of sequences.
+
+    Args:
+        x: [T, B, I], or [B, T, I] with `batch_first`. [T, I] is one sequence, and then results,
+            states and masks have no B axis either.
+        layers: Their arrays decide the library and type of the results.
+        state: The initial state, arranged as `layers` is: [B, H] for an `Elman`, a pair for a
+            `Bidirectional`, a list for a list. None, at any level, means zeros.
+        lengths: B whole numbers from 0 to T, in any order.
+        mask: Instead of `lengths`: true where a step counts, shaped as the first two axes of `x`.
+        reset: Shaped as `mask`: true where a new episode starts from a zero state.
+        batch_first: Whether B comes before T in `x`, `mask`, `reset`, `y` and their gradients.
+        sequences: False skips `y`, and returns only `last` and `state`.
+        save: False is for inference: nothing is kept for `backward`.
+    """
+    stack, layout, arguments = read_arguments(x, layers, state, lengths, mask, reset, batch_first)
+    return run_forward(backend, stack, layout, arguments, sequences, save)
+
+
+def backward(
+    out: Output,
+    dy: Array | None = None,
+    *,
+    dlast: Array | None = None,
+    dstate: Any = None,
+    input_grad: bool = True,
+) -> Gradients:
+    """The gradients of the forward pass as it ran, whatever has changed since.
+
+    Args:
+        out: The result of `forward`. It can be differentiated any number of times.
+        dy: The gradient of `out.y`. What it holds at steps that do not count is ignored.
+        dlast: The gradient of `out.last`.
+        dstate: The gradient of `out.state`, with None for any part that has none.
+        input_grad: False skips the gradient of `x`.
+    """
+    return run_backward(backend, out, dy, dlast, dstate, input_grad)

@@ -1,0 +1,110 @@
+"""The layout of a batch: checks what is shaped by time and sequences, and brings it to one form."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+
+from ._arrays import DType, NumPyArray, readable, to_numpy
+from ._stack import Stack
+
+
+class Layout:
+    """Converts between the caller's axes and [T, B, ...]."""
+
+    __slots__ = ("batch_first", "batched", "sequences", "steps")
+
+    def __init__(self, x: NumPyArray, inputs: int, batch_first: bool) -> None:
+        shape = x.shape
+        if len(shape) not in (2, 3) or shape[-1] != inputs:
+            axes = "B, T" if batch_first else "T, B"
+            message = f"x has shape {list(shape)}; expected [{axes}, {inputs}] or [T, {inputs}]"
+            if inputs == 1 and len(shape) in (1, 2):
+                message += "; x[..., None] adds the axis of features"
+            raise ValueError(message)
+        self.batched = len(shape) == 3
+        self.batch_first = self.batched and batch_first
+        self.steps = shape[self.batch_first]
+        self.sequences = shape[not self.batch_first] if self.batched else 1
+
+    def time_major(self, array: NumPyArray) -> NumPyArray:
+        if self.batch_first:
+            return array.swapaxes(0, 1)
+        return array if self.batched else array[:, None]
+
+    def read_sequences(self, value: Any, width: int, dtype: DType, name: str) -> NumPyArray:
+        return self.time_major(readable(self._over_time(value, (width,), name), dtype))
+
+    def read_flags(self, value: Any, name: str) -> NumPyArray:
+        """A mask, as bytes of shape [B, T]."""
+        array = self._over_time(value, (), name)
+        flags = array.astype(bool, copy=False)
+        if flags is not array and (wrong := array != flags).any():
+            raise ValueError(f"{name} holds {array[wrong][0]}; expected only true, false, 0 and 1")
+        return np.ascontiguousarray(self.time_major(flags).T).view(np.uint8)
+
+    def read_lengths(self, value: Any) -> NumPyArray:
+        lengths = to_numpy(value, "lengths")
+        if lengths.dtype.kind == "b":
+            raise TypeError("lengths has type bool; expected whole numbers (is it meant as mask=?)")
+        if not self.batched and lengths.ndim == 0:
+            lengths = lengths[None]
+        if lengths.shape != (self.sequences,):
+            raise ValueError(
+                f"lengths has shape {list(lengths.shape)}; expected [{self.sequences}], one for "
+                f"each sequence{self._swap_hint(lengths.shape == (self.steps,))}"
+            )
+        if lengths.dtype.kind == "f":
+            lengths = lengths.astype(np.float64)  # float16 cannot hold every T.
+            self._refuse_lengths(lengths, lengths != np.floor(lengths))
+        if lengths.size and (lengths.min() < 0 or int(min(lengths.max(), 2**62)) > self.steps):
+            self._refuse_lengths(lengths, (lengths < 0) | (lengths.astype(float) > self.steps))
+        return np.array(lengths, np.int64)
+
+    def read_states(self, state: Any, stack: Stack, name: str) -> tuple[NumPyArray | None, ...]:
+        """One [B, H] array, or None for zeros, for each of the stack's records."""
+        if state is None:
+            return (None,) * len(stack.records)
+        return tuple(
+            None if item is None else self.read_state(item, len(record[0]), stack.dtype, item_name)
+            for record, (item, item_name) in zip(stack.records, stack.flatten(state, name), strict=True)
+        )
+
+    def read_state(self, value: Any, units: int, dtype: DType, name: str) -> NumPyArray:
+        state = to_numpy(value, name)
+        expected = (self.sequences, units) if self.batched else (units,)
+        if state.shape == expected:
+            return readable(state if self.batched else state[None], dtype)
+        if not self.batched and state.ndim == 2:
+            hint = ". A 2-D x is one sequence [T, I]; for one step of a batch pass x[None]"
+        elif state.shape == (1, *expected):
+            hint = f". PyTorch's [1, B, H] state converts with {name}[0]"
+        else:
+            hint = self._swap_hint(state.shape == (self.steps, units))
+        raise ValueError(f"{name} has shape {list(state.shape)}; expected {list(expected)}{hint}")
+
+    def _over_time(self, value: Any, features: tuple[int, ...], name: str) -> NumPyArray:
+        array = to_numpy(value, name)
+        axes = (self.steps, self.sequences) if self.batched else (self.steps,)
+        if self.batch_first:
+            axes = axes[::-1]
+        if array.shape != axes + features:
+            hint = self._swap_hint(array.shape == axes[::-1] + features)
+            raise ValueError(f"{name} has shape {list(array.shape)}; expected {list(axes + features)}{hint}")
+        return array
+
+    def _refuse_lengths(self, lengths: NumPyArray, wrong: NumPyArray) -> None:
+        if wrong.any():
+            index = wrong.argmax()
+            raise ValueError(
+                f"lengths[{index}] is {lengths[index]}; expected a whole number from 0 to T = {self.steps}"
+            )
+
+    def _swap_hint(self, fits: bool) -> str:
+        if not (fits and self.batched):
+            return ""
+        return (
+            f". With batch_first={self.batch_first}, x has T = {self.steps} and B = {self.sequences}; "
+            "swapping those axes would fit"
+        )

@@ -1,0 +1,36 @@
+"""Prints the version, instruction set, threads and CUDA status."""
+
+from __future__ import annotations
+
+import argparse
+import platform
+import re
+from pathlib import Path
+
+from . import __version__, get_num_threads
+from ._cpu import backend
+
+
+def _processor() -> str:
+    cpuinfo = Path("/proc/cpuinfo")
+    model = re.search(r"model name\s*: (.+)", cpuinfo.read_text() if cpuinfo.exists() else "")
+    return model[1] if model else platform.machine()
+
+
+def describe_setup() -> dict[str, str]:
+    return {
+        "fastrnn": __version__,
+        "processor": _processor(),
+        "instruction set": backend.settings.isa.name,
+        "threads": str(get_num_threads()),
+        "CUDA": "not available: this version has CPU kernels only",
+    }
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    """It takes none."""
+
+
+def run(arguments: argparse.Namespace) -> None:
+    for key, value in describe_setup().items():
+        print(f"{key}: {value}")

@@ -1,0 +1,44 @@
+import os
+from pathlib import Path
+
+import pytest
+
+import fastrnn
+from fastrnn import _cpu, _native
+
+
+@pytest.fixture(params=["baseline", "avx2", "avx512"])
+def isa(request):
+    isa = getattr(_native.Isa, request.param)
+    if isa not in _native.supported_isas():
+        pytest.skip(f"this processor does not run {request.param}")
+    return isa
+
+
+@pytest.fixture
+def force(monkeypatch):
+    """Takes choices away from the planner until the test ends."""
+
+    def apply(threads=None, **choices):
+        fastrnn.set_num_threads(threads)
+        monkeypatch.setattr(_cpu.backend, "settings", _native.Settings(**choices))
+
+    yield apply
+    fastrnn.set_num_threads(None)
+
+
+@pytest.fixture(params=[fastrnn, fastrnn.reference], ids=["kernels", "reference"])
+def module(request):
+    return request.param
+
+
+@pytest.fixture
+def torch():
+    return pytest.importorskip("torch")
+
+
+@pytest.fixture
+def public_data():
+    if not os.environ.get("FASTRNN_DATA"):
+        pytest.skip("FASTRNN_DATA does not name a folder of public data")
+    return Path(os.environ["FASTRNN_DATA"])

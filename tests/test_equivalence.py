@@ -1,0 +1,94 @@
+"""The kernels against the float64 reference, on every instruction set and kind of plan."""
+
+import numpy as np
+import pytest
+
+import fastrnn
+from fastrnn import Bidirectional, Elman
+from problems import (
+    ACTIVATIONS,
+    assert_close,
+    assert_identical,
+    draw_problem,
+    make_problem,
+    mixed_stack,
+    named,
+)
+
+DTYPES = [np.float32, np.float64]
+
+PLANS = {
+    "planned": {},
+    "packed": {"pack": True},
+    "unpacked": {"pack": False},
+    "one run a block": {"group_size": 1, "block_rows": 1},
+    "small blocks": {"group_size": 7, "block_rows": 19},
+    "batch over 2": {"teams": 2, "members": 1},
+    "batch over 5": {"teams": 5, "members": 1, "group_size": 3},
+    "units over 2": {"teams": 1, "members": 2, "pack": True},
+    "units over 3": {"teams": 1, "members": 3, "block_rows": 11, "pack": False},
+    "both over 6": {"teams": 3, "members": 2, "group_size": 4, "block_rows": 9},
+}
+
+
+@pytest.mark.parametrize("dtype", DTYPES)
+@pytest.mark.parametrize("plan", PLANS)
+def test_drawn_problems(isa, force, plan, dtype):
+    force(isa=isa, **PLANS[plan])
+    first_seed = 1000 * list(PLANS).index(plan)
+    for seed in range(first_seed, first_seed + 60):
+        problem, exact = draw_problem(seed, dtype)
+        got = problem.solve()
+        assert_close(got, exact)
+        assert all(array.dtype == dtype for array in got.values())
+
+        out = fastrnn.forward(problem.x, problem.layers, **problem.options, save=False)
+        inferred = named(y=out.y, last=out.last, state=out.state)
+        assert_close(inferred, {name: exact[name] for name in inferred})
+
+
+@pytest.mark.parametrize("dtype", DTYPES)
+@pytest.mark.parametrize("pack", [True, False])
+def test_every_tile_shape(isa, force, pack, dtype):
+    force(isa=isa, pack=pack)
+    lanes = (16 << isa.value) // np.dtype(dtype).itemsize
+    for vectors in range(1, 10):
+        # The batch shrinks by one at each step, through every height of tile.
+        layer = Elman.random(vectors * lanes, vectors * lanes - 1, dtype=dtype, seed=vectors)
+        problem = make_problem(layer, 14, 14, lengths=np.arange(1, 15))
+        assert_close(problem.solve(), problem.exact())
+        for units in range(1, 7):  # Units are the rows of the tiles for the weights' gradients.
+            problem = make_problem(Elman.random(vectors * lanes, units, dtype=dtype, seed=0), 3, 3)
+            assert_close(problem.solve(), problem.exact())
+
+
+@pytest.mark.parametrize("activation", ACTIVATIONS)
+@pytest.mark.parametrize("reverse", [False, True])
+def test_activations(isa, force, activation, reverse):
+    force(isa=isa)
+    layer = Elman.random(7, 19, seed=1, activation=activation, reverse=reverse)
+    problem = make_problem(layer, 9, 5, lengths=[9, 0, 4, 1, 7])
+    assert_close(problem.solve(), problem.exact())
+
+
+@pytest.mark.parametrize("threads", [1, 2, 3, 16])
+@pytest.mark.parametrize(
+    ("steps", "batch", "inputs", "units"),
+    [(40, 130, 3, 6), (120, 1, 33, 300), (9, 31, 1100, 650), (2, 2, 700, 1030), (30, 250, 50, 100)],
+    ids=["tiny units", "one sequence", "beyond L2", "few rows", "many groups"],
+)
+def test_planned_splits(isa, force, threads, steps, batch, inputs, units):
+    force(threads, isa=isa)
+    layer = Bidirectional(Elman.random(inputs, units, seed=0), Elman.random(inputs, units, seed=1))
+    lengths = np.random.default_rng(0).integers(steps // 2, steps + 1, batch)
+    problem = make_problem(layer, steps, batch, lengths=lengths)
+    assert_close(problem.solve(), problem.exact())
+
+
+@pytest.mark.parametrize("plan", PLANS)
+def test_the_same_call_gives_the_same_bits(force, plan):
+    force(**PLANS[plan])
+    problem = make_problem(mixed_stack(), 20, 23, lengths=np.arange(23) % 21)
+    first = problem.solve()
+    for _ in range(3):
+        assert_identical(problem.solve(), first)
