@@ -12,6 +12,8 @@ import numpy as np
 from .. import _native, get_num_threads
 from .._call import read_arguments
 from .._cpu import backend
+from .._stack import Stack
+from .._weights import check_weights
 from .contender import Contender, Mode, check_agreement
 from .workloads import Problem, Workload
 
@@ -104,11 +106,12 @@ def _limit_seconds(w: Workload, mode: Mode, peak_flops: float) -> float:
 
 
 def _describe_plan(problem: Problem, mode: Mode) -> str:
-    batch_first = problem.workload.batch_first
-    *_, arguments = read_arguments(problem.x, problem.layers, None, problem.lengths, None, None, batch_first)
-    plan = backend.plan(arguments, mode == "train", get_num_threads())
+    stack = Stack(problem.layers)
+    check_weights(stack)
+    _, arguments = read_arguments(stack, problem.x, None, problem.lengths, None, None, problem.workload.batch_first)
+    plan = _native.plan(backend.settings, arguments, mode == "train", get_num_threads())
     packed = [matrix for layer in plan.packed for matrix in layer]
     return (
         f"{plan.isa.name}, {plan.teams} teams of {plan.members}, groups of {plan.group_size}, "
-        f"blocks of {plan.forward_rows} rows, {sum(packed)} of {len(packed)} matrices packed"
+        f"blocks of {plan.block_rows} rows, {sum(packed)} of {len(packed)} matrices packed"
     )

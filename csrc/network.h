@@ -29,8 +29,10 @@ class Network {
  public:
   explicit Network(Index inputs) : widths_{inputs} {}
 
-  // Puts a layer on top or, if `beside`, next to the last one with the same input.
-  const Layer& add(Index units, Activation activation, bool reverse, bool has_state, bool beside);
+  // A layer is a level of its own, or one of the two halves of a bidirectional level.
+  enum class Place { alone, first_half, second_half };
+
+  const Layer& add(Index units, Activation activation, bool reverse, bool has_state, Place place);
 
   const std::vector<Layer>& layers() const { return layers_; }
   Index levels() const { return widths_.size() - 1; }
@@ -39,11 +41,12 @@ class Network {
   Index width(Index level) const { return widths_[level]; }
   Index widest() const;
 
-  std::vector<Pass> passes() const;
+  const std::vector<Pass>& passes() const { return passes_; }
 
  private:
   std::vector<Layer> layers_;
   std::vector<Index> widths_;
+  std::vector<Pass> passes_;
 };
 
 }  // namespace fastrnn

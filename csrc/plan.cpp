@@ -12,8 +12,8 @@ namespace {
 constexpr double kMultiplyAddsPerCycle = 2;  // Whole vectors.
 constexpr double kPointwiseCycles = 16;      // Per vector of units: the activation and the copies.
 constexpr double kStepCycles = 150;          // The latency of one step, however small.
-constexpr double kL2BytesPerCycle = 30, kL3BytesPerCycle = 12;
-constexpr double kPeerBytesPerCycle = 6;  // Reading what another core has just written.
+constexpr double kL2BytesPerCycle = 30, kL3BytesPerCycle = 16;
+constexpr double kPeerBytesPerCycle = 3;  // Reading what another core has just written.
 constexpr double kMeetingCycles = 800;
 constexpr double kStartCycles = 15'000, kStartCyclesPerThread = 1'000;
 
@@ -62,7 +62,7 @@ class CostModel {
     // Teams read weights that other teams packed, and add up their separate gradients at the end.
     const double exchange = own_weights * (teams - 1) / teams / kPeerBytesPerCycle;
     if (!training_) return pass + exchange;
-    return 2 * pass + product(layer.inputs + layer.units, 1) + 4 * exchange;
+    return 2 * pass + product(layer.inputs + layer.units, 1) + 3 * exchange;
   }
 
   const Network& network_;
@@ -109,18 +109,17 @@ bool repays_packing(Index rows, Index depth, Index lanes) {
   return rows * (0.15 + 8.0 * lanes / depth) > 12;
 }
 
-void size_blocks(Plan& plan, const Network& network, const Schedule& schedule, Index element_bytes,
-                 bool training, Index l2_bytes) {
-  constexpr Index kFullGroup = 8 * kTileRows, kFewestRows = 96, kMostRows = 384, kGradientRows = 192;
-  // A block's input and output take half of the L2 cache.
-  const Index fitting = l2_bytes / (4 * element_bytes * network.widest());
-  plan.forward_rows = std::clamp(fitting, kFewestRows, kMostRows);
-  plan.backward_rows = std::max(plan.forward_rows, kGradientRows);
-  plan.group_size = 2 * kFullGroup;
-  // Gradients between stages are held for a whole group, so smaller groups save memory.
-  if (training && network.passes().back().stage > 0) {
-    plan.group_size = std::clamp(schedule.runs() / (4 * plan.teams), kFullGroup / 2, plan.group_size);
-  }
+Index choose_group_size(const Network& network, Index runs, int teams, bool training) {
+  constexpr Index kLargest = 32 * kTileRows, kSmallest = 4 * kTileRows;
+  // Gradients between stages are held for a whole group, so there smaller groups save memory.
+  const bool staged = training && network.passes().back().stage > 0;
+  return staged ? std::clamp(runs / (4 * teams), kSmallest, kLargest) : kLargest;
+}
+
+// A block's input and output take half of the L2 cache, as long as that leaves enough rows to pay
+// for fetching the weights and updating their gradients.
+Index choose_block_rows(Index row_bytes, Index l2_bytes) {
+  return std::clamp<Index>(l2_bytes / (4 * row_bytes), 192, 384);
 }
 
 }  // namespace
@@ -139,11 +138,12 @@ Plan make_plan(const Network& network, const Schedule& schedule, Index element_b
   plan.teams = overrides.teams.value_or(plan.teams);
   plan.members = overrides.members.value_or(plan.members);
 
-  size_blocks(plan, network, schedule, element_bytes, training, machine.l2_bytes);
-  plan.group_size = std::min(overrides.group_size.value_or(plan.group_size), std::max<Index>(schedule.runs(), 1));
-  for (Index* rows : {&plan.forward_rows, &plan.backward_rows}) {
-    *rows = std::max(std::min(overrides.block_rows.value_or(*rows), schedule.rows()), plan.group_size);
-  }
+  const Index row_bytes = network.widest() * element_bytes;
+  const Index group_size = overrides.group_size.value_or(choose_group_size(network, schedule.runs(), plan.teams, training));
+  const Index block_rows = overrides.block_rows.value_or(choose_block_rows(row_bytes, machine.l2_bytes));
+  plan.group_size = std::clamp<Index>(schedule.runs(), 1, group_size);
+  plan.block_rows = std::max(std::min(block_rows, schedule.rows()), plan.group_size);
+  plan.prefetch = overrides.prefetch.value_or(schedule.rows() > 4 * machine.l2_bytes / row_bytes);
 
   const Index lanes = vector_bytes(plan.isa) / element_bytes;
   const auto packs = [&](Index rows, Index depth) {

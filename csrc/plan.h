@@ -26,8 +26,8 @@ struct Plan {
   int teams;    // Teams split the batch and never wait for each other.
   int members;  // A team's threads split the units and meet at every step.
   Index group_size;     // Runs that advance together.
-  Index forward_rows;   // The size of a block of time.
-  Index backward_rows;  // Larger: it is the depth of the products for the weights' gradients.
+  Index block_rows;  // The size of a block of time.
+  bool prefetch;        // Whether the rows are too many to be in cache already.
   std::vector<Packing> packing;
 };
 
@@ -36,7 +36,7 @@ struct Overrides {
   std::optional<Isa> isa;
   std::optional<int> teams, members;
   std::optional<Index> group_size, block_rows;
-  std::optional<bool> pack;
+  std::optional<bool> pack, prefetch;
 };
 
 Plan make_plan(const Network& network, const Schedule& schedule, Index element_bytes, bool training,

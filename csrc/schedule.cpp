@@ -1,10 +1,62 @@
 #include "schedule.h"
 
 #include <algorithm>
+#include <cstdlib>
 
 #include "cpu/tiling.h"
 
 namespace fastrnn {
+namespace {
+
+bool longer(const Run& a, const Run& b) { return a.length > b.length; }
+
+// A team's runs, longest first.
+struct Hand {
+  std::vector<Run> runs;
+  Index rows = 0;
+
+  bool operator<(const Hand& other) const { return rows < other.rows; }
+};
+
+// Swaps the two runs that best even out the hands. Returns whether any swap helps.
+bool even_out(Hand& heavy, Hand& light) {
+  const Index excess = heavy.rows - light.rows;
+  Index best = excess;
+  Run *given = nullptr, *taken = nullptr;
+  auto other = light.runs.begin();
+  for (Run& run : heavy.runs) {
+    const auto left_over = [&](const Run& in_return) { return std::abs(excess - 2 * (run.length - in_return.length)); };
+    if (other == light.runs.end()) break;
+    while (other + 1 != light.runs.end() && left_over(other[1]) <= left_over(*other)) ++other;
+    if (left_over(*other) < best) best = left_over(*other), given = &run, taken = &*other;
+  }
+  if (!given) return false;
+  heavy.rows -= given->length - taken->length;
+  light.rows += given->length - taken->length;
+  std::swap(*given, *taken);
+  for (Hand* hand : {&heavy, &light}) std::stable_sort(hand->runs.begin(), hand->runs.end(), longer);
+  return true;
+}
+
+// Cores that write neighbouring rows steal each other's cache lines. So each team has a stretch of
+// the batch, and only the runs that would overload it go to the team with the fewest rows.
+std::vector<Hand> deal_hands(const std::vector<Run>& runs, Index sequences, Index rows, int teams) {
+  std::vector<Hand> hands(teams);
+  const Index fair_share = ceil_div(rows, teams), close_enough = fair_share + fair_share / 256;
+  for (const Run& run : runs) {
+    auto hand = hands.begin() + run.sequence * teams / sequences;
+    if (hand->rows + run.length > fair_share) hand = std::min_element(hands.begin(), hands.end());
+    hand->runs.push_back(run);
+    hand->rows += run.length;
+  }
+  for (int swaps = 0; swaps < 2 * teams; ++swaps) {
+    const auto [light, heavy] = std::minmax_element(hands.begin(), hands.end());
+    if (heavy->rows <= close_enough || !even_out(*heavy, *light)) break;
+  }
+  return hands;
+}
+
+}  // namespace
 
 Schedule::Schedule(const Batch& batch) : steps_(batch.steps), sequences_(batch.sequences) {
   runs_.reserve(sequences_);
@@ -13,7 +65,6 @@ Schedule::Schedule(const Batch& batch) : steps_(batch.steps), sequences_(batch.s
     rows_ += run.length;
     longest_ = std::max(longest_, run.length);
   }
-  const auto longer = [](const Run& a, const Run& b) { return a.length > b.length; };
   if (!std::is_sorted(runs_.begin(), runs_.end(), longer)) {
     std::stable_sort(runs_.begin(), runs_.end(), longer);
   }
@@ -48,35 +99,26 @@ void Schedule::add_sequence(const Batch& batch, Index sequence) {
 }
 
 void Schedule::deal(int teams, Index group_size) {
-  std::vector<Index> hand_sizes{runs()};
-  if (teams > 1) {
-    // The longest run left goes to the team with the fewest rows.
-    std::vector<std::vector<Run>> hands(teams);
-    std::vector<Index> loads(teams);
-    for (const Run& run : runs_) {
-      const auto lightest = std::min_element(loads.begin(), loads.end());
-      *lightest += run.length;
-      hands[lightest - loads.begin()].push_back(run);
-    }
-    runs_.clear();
-    hand_sizes.clear();
-    for (const auto& hand : hands) {
-      runs_.insert(runs_.end(), hand.begin(), hand.end());
-      hand_sizes.push_back(hand.size());
-    }
-  }
   const Run* next = runs_.data();
-  Index row = 0;
-  for (Index left : hand_sizes) {
-    auto& groups = groups_.emplace_back();
-    while (left > 0) {
-      const Index even = ceil_div(left, ceil_div(left, group_size));
-      Group group{next, std::min({round_up(even, kTileRows), group_size, left}), row, 0};
-      for (Index i = 0; i < group.size; ++i) group.rows += next++->length;
-      groups.push_back(group);
-      row += group.rows;
-      left -= group.size;
-    }
+  if (teams == 1) return add_groups(next, runs(), group_size);
+  const std::vector<Hand> hands = deal_hands(runs_, sequences_, rows_, teams);
+  auto unused = runs_.begin();
+  for (const Hand& hand : hands) {
+    unused = std::copy(hand.runs.begin(), hand.runs.end(), unused);
+    add_groups(next, hand.runs.size(), group_size);
+    next += hand.runs.size();
+  }
+}
+
+void Schedule::add_groups(const Run* runs, Index count, Index group_size) {
+  std::vector<Group>& groups = groups_.emplace_back();
+  while (count > 0) {
+    const Index even = ceil_div(count, ceil_div(count, group_size));
+    Group group{runs, std::min({round_up(even, kTileRows), group_size, count}), dealt_rows_, 0};
+    for (Index i = 0; i < group.size; ++i) group.rows += runs++->length;
+    groups.push_back(group);
+    dealt_rows_ += group.rows;
+    count -= group.size;
   }
 }
 

@@ -37,6 +37,11 @@ struct Group {
   Index first_row, rows;
 };
 
+// Where a row lies in the caller's arrays.
+struct Position {
+  Index time, sequence;
+};
+
 // Steps of one sequence that do not count.
 struct Gap {
   Index sequence;
@@ -58,16 +63,20 @@ class Schedule {
   Index longest() const { return longest_; }
   const std::vector<Gap>& gaps() const { return gaps_; }
   const std::vector<Group>& groups(int team) const { return groups_[team]; }
+  bool has_rows(int team) const { return !groups_[team].empty() && groups_[team][0].rows > 0; }
 
-  // The index in time of a run's step.
-  Index time(const Run& run, Index step) const {
-    return times_.empty() ? run.first + step : times_[run.first + step];
+  // The positions of one step of a group's first `runs` runs.
+  void locate(const Group& group, Index step, Index runs, Position* positions) const {
+    for (Index i = 0; i < runs; ++i) positions[i] = {group.runs[i].first + step, group.runs[i].sequence};
+    if (times_.empty()) return;
+    for (Index i = 0; i < runs; ++i) positions[i].time = times_[positions[i].time];
   }
 
  private:
   void add_sequence(const Batch& batch, Index sequence);
+  void add_groups(const Run* runs, Index count, Index group_size);
 
-  Index steps_, sequences_, rows_ = 0, longest_ = 0;
+  Index steps_, sequences_, rows_ = 0, longest_ = 0, dealt_rows_ = 0;
   std::vector<Run> runs_;
   std::vector<Index> times_;
   std::vector<Gap> gaps_;

@@ -16,15 +16,17 @@ def isa(request):
 
 
 @pytest.fixture
-def force(monkeypatch):
+def force():
     """Takes choices away from the planner until the test ends."""
+    usual = _cpu.backend.settings
 
     def apply(threads=None, **choices):
         fastrnn.set_num_threads(threads)
-        monkeypatch.setattr(_cpu.backend, "settings", _native.Settings(**choices))
+        _cpu.backend.configure(_native.Settings(**choices))
 
     yield apply
     fastrnn.set_num_threads(None)
+    _cpu.backend.configure(usual)
 
 
 @pytest.fixture(params=[fastrnn, fastrnn.reference], ids=["kernels", "reference"])

@@ -1,10 +1,9 @@
-// NumPy arrays in and out. The Python layer explains mistakes to users; the checks here only make
-// sure that no argument can lead the kernels outside an array.
+// NumPy arrays in and out. These checks keep the kernels inside the arrays, whatever is passed.
+// Explaining a refusal to the user is the Python layer's job.
 #pragma once
 
 #include <pybind11/numpy.h>
 
-#include <cstdint>
 #include <initializer_list>
 #include <memory>
 #include <string>
@@ -14,6 +13,7 @@
 namespace fastrnn {
 
 namespace py = pybind11;
+using NumPy = py::detail::npy_api;
 
 inline void require(bool condition, const char* name) {
   if (!condition) throw py::value_error(std::string(name) + " has an unexpected type, shape or value");
@@ -27,11 +27,11 @@ py::array checked_array(py::handle object, std::initializer_list<Index> shape, c
   require(py::isinstance<py::array_t<T, 0>>(object), name);
   const auto array = py::reinterpret_borrow<py::array>(object);
   const Index rank = shape.size();
-  require(array.ndim() == rank && (array.flags() & py::detail::npy_api::NPY_ARRAY_ALIGNED_), name);
+  require(array.ndim() == rank && (array.flags() & NumPy::NPY_ARRAY_ALIGNED_), name);
   for (Index axis = 0; axis < rank; ++axis) {
     require(shape.begin()[axis] == kAnySize || shape.begin()[axis] == array.shape()[axis], name);
   }
-  require(array.shape()[rank - 1] <= 1 || array.strides()[rank - 1] == sizeof(T) || array.size() == 0, name);
+  require(array.strides()[rank - 1] == sizeof(T) || array.shape()[rank - 1] == 1 || array.size() == 0, name);
   return array;
 }
 
@@ -62,50 +62,43 @@ Sequences<const T> read_sequences(py::handle object, const Schedule& schedule, I
   return {static_cast<const T*>(array.data()), stride_of<T>(array, 0), stride_of<T>(array, 1)};
 }
 
-// An uninitialised, contiguous result.
+// An uninitialised, contiguous result. Large ones live in a Buffer.
 template <class T>
 struct NewArray {
-  NewArray(std::initializer_list<Index> shape) {
+  NewArray() = default;
+  NewArray(std::initializer_list<Index> shape) : width(shape.end()[-1]) {
     Index bytes = sizeof(T);
     for (const Index size : shape) bytes = checked_size(bytes, size);
-    if (bytes < Buffer::kSmallestMapped) {
-      array = py::array_t<T>(shape);
-    } else {
+    if (bytes >= Buffer::kSmallestMapped) {
       auto buffer = std::make_unique<Buffer>(bytes);
       const py::capsule owner(buffer.get(), [](void* owned) { delete static_cast<Buffer*>(owned); });
       memory = buffer.release();
       array = py::array_t<T>(shape, reinterpret_cast<T*>(memory->data()), owner);
+    } else {  // py::array_t's constructor would double the cost of a small array.
+      const NumPy& numpy = NumPy::get();
+      array = py::reinterpret_steal<py::object>(numpy.PyArray_NewFromDescr_(
+          numpy.PyArray_Type_, py::dtype::of<T>().release().ptr(), shape.size(),
+          const_cast<Index*>(shape.begin()), nullptr, nullptr, 0, nullptr));
+      if (!array) throw py::error_already_set();
     }
     data = static_cast<T*>(py::reinterpret_borrow<py::array>(array).mutable_data());
   }
 
-  py::object array;
-  T* data;
+  Matrix<T> matrix() const { return {data, width}; }
+
+  py::object array = py::none();
+  T* data = nullptr;
+  Index width = 0;
   const Buffer* memory = nullptr;
 };
 
-// The next three append a new array to `results` and return a view of it.
-
+// y or dx, with its first two axes in the caller's order.
 template <class T>
-T* add_vector(py::list& results, Index size) {
-  const NewArray<T> vector{size};
-  results.append(vector.array);
-  return vector.data;
-}
-
-template <class T>
-Matrix<T> add_matrix(py::list& results, Index rows, Index columns) {
-  const NewArray<T> matrix{rows, columns};
-  results.append(matrix.array);
-  return {matrix.data, columns};
-}
-
-template <class T>
-Result<T> add_sequences(py::list& results, const Schedule& schedule, Index width, bool batch_first) {
+py::object new_sequences(Result<T>& view, const Schedule& schedule, Index width, bool batch_first) {
   const Index steps = schedule.steps(), sequences = schedule.sequences();
   const NewArray<T> result{batch_first ? sequences : steps, batch_first ? steps : sequences, width};
-  results.append(result.array);
-  return {{result.data, batch_first ? width : sequences * width, batch_first ? steps * width : width}, result.memory};
+  view = {{result.data, batch_first ? width : sequences * width, batch_first ? steps * width : width}, result.memory};
+  return result.array;
 }
 
 }  // namespace fastrnn

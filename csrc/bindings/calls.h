@@ -1,137 +1,101 @@
-// Turns the Python layer's arguments into a job and a call, and runs them without the GIL.
+// Allocates the results of a call and runs it without the GIL.
 #pragma once
 
-#include <memory>
+#include <algorithm>
 
-#include "bindings/arrays.h"
+#include "bindings/arguments.h"
 #include "cpu/engine.h"
 #include "runtime/threads.h"
 
 namespace fastrnn {
 
-// The hardware as the planner is to see it. Threads are counted at each call.
-struct Settings {
-  Isa isa;
-  Index l2_bytes;
-  Overrides overrides;
-
-  Isa allowed_isa() const { return overrides.isa.value_or(isa); }
-};
-
-// A forward pass that can be differentiated.
+// A forward pass that can be differentiated. Python holds it in a capsule.
 struct Saved {
+  static constexpr const char* kName = "fastrnn.saved";
+
   Job job;
-  bool is_double, batch_first;
+  bool is_single, batch_first;
+
+  py::object wrap() && {
+    auto owned = std::make_unique<Saved>(std::move(*this));
+    const py::capsule capsule(owned.get(), kName, [](PyObject* self) { delete &unwrap(self); });
+    owned.release();
+    return capsule;
+  }
+
+  static const Saved& unwrap(py::handle capsule) {
+    require(PyCapsule_IsValid(capsule.ptr(), kName), "saved");
+    return *static_cast<const Saved*>(PyCapsule_GetPointer(capsule.ptr(), kName));
+  }
 };
 
+// The top level's final states, side by side.
 template <class T>
-Network read_layers(const py::tuple& layers, const py::tuple& states, Index sequences, Index inputs,
-                    ForwardCall<T>& call) {
-  enum Field { kInputWeights, kRecurrentWeights, kInputBias, kRecurrentBias, kActivation, kReverse, kBeside, kFields };
-  require(!layers.empty() && layers.size() == states.size(), "layers");
-  Network network(inputs);
-  for (std::size_t i = 0; i < layers.size(); ++i) {
-    const auto fields = layers[i].cast<py::tuple>();
-    require(fields.size() == kFields && py::isinstance<py::tuple>(layers[i]), "layers");
-    const auto field = [&](Field index) { return py::handle(PyTuple_GET_ITEM(fields.ptr(), index)); };
-    const Index units = checked_array<T>(field(kInputWeights), {kAnySize, kAnySize}, "w_ih").shape(0);
-    const int activation = field(kActivation).template cast<int>();
-    require(inputs > 0 && units > 0 && !field(kRecurrentWeights).is_none(), "layers");
-    require(activation >= 0 && activation <= static_cast<int>(Activation::identity), "activation");
-    const Matrix<const T> state = read_matrix<T>(states[i], sequences, units, "state");
-    const Layer& layer = network.add(units, static_cast<Activation>(activation), field(kReverse).template cast<bool>(), bool(state), field(kBeside).template cast<bool>());
-    call.layers.push_back({{read_matrix<T>(field(kInputWeights), units, layer.inputs, "w_ih"),
-                            read_matrix<T>(field(kRecurrentWeights), units, units, "w_hh"),
-                            read_vector<T>(field(kInputBias), units, "b_ih"),
-                            read_vector<T>(field(kRecurrentBias), units, "b_hh")},
-                           state,
-                           {}});
+py::object join_last(const Job& job, const ForwardCall<T>& call) {
+  const Network& network = job.network;
+  const NewArray<T> last{job.schedule.sequences(), network.width(network.levels())};
+  for (std::size_t i = 0; i < call.layers.size(); ++i) {
+    const Layer& layer = network.layers()[i];
+    for (Index row = 0; layer.level + 1 == network.levels() && row < job.schedule.sequences(); ++row) {
+      std::copy_n(call.layers[i].final_state[row], layer.units, last.matrix()[row] + layer.column);
+    }
   }
-  return network;
+  return last.array;
 }
 
-inline Batch read_batch(Index steps, Index sequences, py::handle lengths, py::handle mask, py::handle reset) {
-  const Batch batch{steps, sequences, read_vector<std::int64_t>(lengths, sequences, "lengths"),
-                    read_matrix<std::uint8_t>(mask, sequences, steps, "mask"),
-                    read_matrix<std::uint8_t>(reset, sequences, steps, "reset")};
-  checked_size(steps, sequences);
-  for (Index i = 0; batch.lengths && i < sequences; ++i) {
-    require(batch.lengths[i] >= 0 && batch.lengths[i] <= steps && !batch.mask, "lengths");
-  }
-  return batch;
-}
-
-// Everything up to the plan. x is [T, B, I]; masks are [B, T].
+// See `Backend` in python/fastrnn/_call.py for what these two return.
 template <class T>
-Job read_job(py::handle x, const py::tuple& layers, const py::tuple& states, py::handle lengths,
-             py::handle mask, py::handle reset, int threads, const Settings& settings, ForwardCall<T>& call) {
-  const py::array input = checked_array<T>(x, {kAnySize, kAnySize, kAnySize}, "x");
-  Job job{read_layers(layers, states, input.shape(1), input.shape(2), call),
-          Schedule(read_batch(input.shape(0), input.shape(1), lengths, mask, reset)), {}, {}};
-  job.plan = make_plan(job.network, job.schedule, sizeof(T), call.save, {settings.isa, threads, settings.l2_bytes}, settings.overrides);
-  return job;
-}
-
-template <class T>
-Plan plan_only(py::handle x, const py::tuple& layers, const py::tuple& states, py::handle lengths,
-             py::handle mask, py::handle reset, bool save, int threads, const Settings& settings) {
+py::tuple forward(const Settings& settings, const Arguments& arguments, bool batch_first, bool sequences, bool save) {
   ForwardCall<T> call{{}, {}, {}, save};
-  return read_job(x, layers, states, lengths, mask, reset, threads, settings, call).plan;
-}
-
-// Returns [y, saved, each layer's final state]. `batch_first` concerns y and dx alone.
-template <class T>
-py::list forward(py::handle x, const py::tuple& layers, const py::tuple& states, py::handle lengths,
-                 py::handle mask, py::handle reset, bool batch_first, bool sequences, bool save,
-                 const Settings& settings) {
-  ForwardCall<T> call{{}, {}, {}, save};
-  Job job = read_job(x, layers, states, lengths, mask, reset, thread_limit(), settings, call);
+  Job job = arguments.read(call, thread_limit(), settings);
   job.schedule.deal(job.plan.teams, job.plan.group_size);
   const Network& network = job.network;
 
-  py::list results;
-  call.x = read_sequences<T>(x, job.schedule, network.width(0), "x");
-  if (sequences) {
-    call.y = add_sequences<T>(results, job.schedule, network.width(network.levels()), batch_first);
-  } else {
-    results.append(py::none());
-  }
-  results.append(py::none());
+  const py::object y = sequences ? new_sequences(call.y, job.schedule, network.width(network.levels()), batch_first) : py::none();
+  const py::list finals(call.layers.size());
   for (std::size_t i = 0; i < call.layers.size(); ++i) {
-    call.layers[i].final_state = add_matrix<T>(results, job.schedule.sequences(), network.layers()[i].units);
+    const NewArray<T> state{job.schedule.sequences(), network.layers()[i].units};
+    call.layers[i].final_state = state.matrix();
+    finals[i] = state.array;
   }
   {
     const py::gil_scoped_release release;
     engine<T>(job.plan.isa).forward(job, call);
   }
-  if (save) results[1] = Saved{std::move(job), std::is_same_v<T, double>, batch_first};
-  return results;
+  const py::object last = join_last(job, call);
+  return py::make_tuple(y, last, finals, save ? Saved{std::move(job), std::is_same_v<T, float>, batch_first}.wrap() : py::none());
 }
 
-// Returns [dx, then for each layer the gradients of w_ih, w_hh, b_ih, b_hh and the initial state].
 template <class T>
-py::list backward(const Saved& saved, py::handle dy, const py::tuple& dstates, bool input_grad) {
-  const auto& [network, schedule, plan, tape] = saved.job;
-  require(dstates.size() == network.layers().size(), "dstate");
+py::tuple backward(const Saved& saved, py::handle dy, py::handle dstates, bool input_grad) {
+  const Network& network = saved.job.network;
+  const Schedule& schedule = saved.job.schedule;
+  const Index layers = network.layers().size();
+  const States final_gradients(dstates, layers);
   BackwardCall<T> call{read_sequences<T>(dy, schedule, network.width(network.levels()), "dy"), {}, {}};
-  py::list results;
-  if (input_grad) {
-    call.dx = add_sequences<T>(results, schedule, network.width(0), saved.batch_first);
-  } else {
-    results.append(py::none());
-  }
-  for (std::size_t i = 0; i < dstates.size(); ++i) {
+
+  const py::object dx = input_grad ? new_sequences(call.dx, schedule, network.width(0), saved.batch_first) : py::none();
+  const py::list dinitial(layers), dweights(layers);
+  for (Index i = 0; i < layers; ++i) {
     const Index inputs = network.layers()[i].inputs, units = network.layers()[i].units;
-    call.layers.push_back({{add_matrix<T>(results, units, inputs), add_matrix<T>(results, units, units),
-                            add_vector<T>(results, units), add_vector<T>(results, units)},
-                           read_matrix<T>(dstates[i], schedule.sequences(), units, "dstate"),
-                           add_matrix<T>(results, schedule.sequences(), units)});
+    const NewArray<T> w_ih{units, inputs}, w_hh{units, units}, b_ih{units}, b_hh{units};
+    const NewArray<T> state{schedule.sequences(), units};
+    call.layers.push_back({{w_ih.matrix(), w_hh.matrix(), b_ih.data, b_hh.data},
+                           final_gradients.read<T>(i, schedule.sequences(), units), state.matrix()});
+    dinitial[i] = state.array;
+    dweights[i] = py::make_tuple(w_ih.array, w_hh.array, b_ih.array, b_hh.array);
   }
   {
     const py::gil_scoped_release release;
-    engine<T>(plan.isa).backward(saved.job, call);
+    engine<T>(saved.job.plan.isa).backward(saved.job, call);
   }
-  return results;
+  return py::make_tuple(dx, dinitial, dweights);
+}
+
+template <class T>
+Plan plan(const Settings& settings, const Arguments& arguments, bool save, int threads) {
+  ForwardCall<T> call{{}, {}, {}, save};
+  return arguments.read(call, threads, settings).plan;
 }
 
 }  // namespace fastrnn

@@ -11,13 +11,13 @@ constexpr int kMostThreads = 4096;
 
 Settings make_settings(std::optional<Isa> isa, std::optional<Index> l2_bytes, std::optional<int> teams,
                        std::optional<int> members, std::optional<Index> group_size,
-                       std::optional<Index> block_rows, std::optional<bool> pack) {
+                       std::optional<Index> block_rows, std::optional<bool> pack, std::optional<bool> prefetch) {
   const Isa widest = supported_isas().back();
   require(isa.value_or(widest) >= Isa::baseline && isa.value_or(widest) <= widest, "isa");
   require(teams.value_or(1) > 0 && members.value_or(1) > 0 &&
               Index{teams.value_or(1)} * members.value_or(1) <= kMostThreads, "teams or members");
   require(group_size.value_or(1) > 0 && block_rows.value_or(1) > 0, "group_size or block_rows");
-  return {widest, l2_bytes.value_or(l2_cache_bytes()), {isa, teams, members, group_size, block_rows, pack}};
+  return {widest, l2_bytes.value_or(l2_cache_bytes()), {isa, teams, members, group_size, block_rows, pack, prefetch}};
 }
 
 void bind_plan(py::module_& module) {
@@ -27,7 +27,7 @@ void bind_plan(py::module_& module) {
   const auto unset = [](const char* name) { return py::arg(name) = py::none(); };
   py::class_<Settings>(module, "Settings")
       .def(py::init(&make_settings), py::kw_only(), unset("isa"), unset("l2_bytes"), unset("teams"),
-           unset("members"), unset("group_size"), unset("block_rows"), unset("pack"))
+           unset("members"), unset("group_size"), unset("block_rows"), unset("pack"), unset("prefetch"))
       .def_property_readonly("isa", &Settings::allowed_isa);
 
   py::class_<Plan>(module, "Plan")
@@ -35,8 +35,8 @@ void bind_plan(py::module_& module) {
       .def_readonly("teams", &Plan::teams)
       .def_readonly("members", &Plan::members)
       .def_readonly("group_size", &Plan::group_size)
-      .def_readonly("forward_rows", &Plan::forward_rows)
-      .def_readonly("backward_rows", &Plan::backward_rows)
+      .def_readonly("block_rows", &Plan::block_rows)
+      .def_readonly("prefetch", &Plan::prefetch)
       .def_property_readonly("packed", [](const Plan& plan) {
         std::vector<std::pair<bool, bool>> packed;
         for (const Packing& packing : plan.packing) packed.emplace_back(packing.w_ih, packing.w_hh);
@@ -45,20 +45,18 @@ void bind_plan(py::module_& module) {
 }
 
 void bind_calls(py::module_& module) {
-  py::class_<Saved>(module, "Saved");
-  module.def("forward", [](py::handle x, const py::tuple& layers, const py::tuple& states, py::handle lengths,
-                           py::handle mask, py::handle reset, bool batch_first, bool sequences, bool save, const Settings& settings) {
-    const auto typed = py::isinstance<py::array_t<float, 0>>(x) ? forward<float> : forward<double>;
-    return typed(x, layers, states, lengths, mask, reset, batch_first, sequences, save, settings);
+  module.def("forward", [](const Settings& settings, py::handle tuple, bool batch_first, bool sequences, bool save) {
+    const Arguments arguments(tuple);
+    return (arguments.is_single() ? forward<float> : forward<double>)(settings, arguments, batch_first, sequences, save);
   });
-  module.def("backward", [](const Saved& saved, py::handle dy, const py::tuple& dstates, bool input_grad) {
-    return (saved.is_double ? backward<double> : backward<float>)(saved, dy, dstates, input_grad);
+  module.def("backward", [](py::handle capsule, py::handle dy, py::handle dstates, bool input_grad) {
+    const Saved& saved = Saved::unwrap(capsule);
+    return (saved.is_single ? backward<float> : backward<double>)(saved, dy, dstates, input_grad);
   });
-  module.def("plan", [](py::handle x, const py::tuple& layers, const py::tuple& states, py::handle lengths,
-                           py::handle mask, py::handle reset, bool save, int threads, const Settings& settings) {
+  module.def("plan", [](const Settings& settings, py::handle tuple, bool save, int threads) {
     require(threads > 0 && threads <= kMostThreads, "threads");
-    const auto typed = py::isinstance<py::array_t<float, 0>>(x) ? plan_only<float> : plan_only<double>;
-    return typed(x, layers, states, lengths, mask, reset, save, threads, settings);
+    const Arguments arguments(tuple);
+    return (arguments.is_single() ? plan<float> : plan<double>)(settings, arguments, save, threads);
   });
 }
 

@@ -1,5 +1,7 @@
 #include "cpu/blocks.h"
 
+#include <utility>
+
 namespace fastrnn {
 
 void BlockWalk::start(const Schedule& schedule, const Group& group, bool descending) {
@@ -9,6 +11,13 @@ void BlockWalk::start(const Schedule& schedule, const Group& group, bool descend
   next_step_ = descending ? group.runs[0].length - 1 : 0;
   next_runs_ = rows_done_ = 0;
   count_runs();
+  fill(upcoming_);
+}
+
+bool BlockWalk::advance() {
+  std::swap(current_, upcoming_);
+  fill(upcoming_);
+  return current_.rows > 0;
 }
 
 void BlockWalk::count_runs() {
@@ -17,27 +26,25 @@ void BlockWalk::count_runs() {
   if (next_step_ < 0) next_runs_ = 0;
 }
 
-bool BlockWalk::advance() {
-  step_count_ = rows_ = 0;
-  while (next_runs_ > 0 && rows_ + next_runs_ <= capacity_) {
-    Step& step = steps_[step_count_++];
-    step = {next_step_, rows_, next_runs_, 0};
-    rows_ += next_runs_;
+void BlockWalk::fill(Block& block) {
+  Step* end = block.steps;
+  Index rows = 0;
+  for (; next_runs_ > 0 && rows + next_runs_ <= capacity_; ++end) {
+    *end = {next_step_, rows, next_runs_, 0};
+    rows += next_runs_;
     next_step_ += descending_ ? -1 : 1;
     count_runs();
-    step.next_runs = next_runs_;
+    end->next_runs = next_runs_;
   }
-  first_row_ = descending_ ? group_.rows - rows_done_ - rows_ : rows_done_;
-  rows_done_ += rows_;
-  for (Step* step = steps_; step != end(); ++step) {
-    if (descending_) step->row = rows_ - step->row - step->runs;
-    const Index number = step->number, runs = step->runs;
-    Position* positions = positions_ + step->row;
-    for (Index i = 0; i < runs; ++i) {
-      positions[i] = {schedule_->time(group_.runs[i], number), group_.runs[i].sequence};
-    }
+  block.step_count = end - block.steps;
+  block.rows = rows;
+  block.first_row = descending_ ? group_.rows - rows_done_ - rows : rows_done_;
+  block.is_first = rows_done_ == 0;
+  rows_done_ += rows;
+  for (Step* step = block.steps; step != end; ++step) {
+    if (descending_) step->row = rows - step->row - step->runs;
+    schedule_->locate(group_, step->number, step->runs, block.positions + step->row);
   }
-  return rows_ > 0;
 }
 
 }  // namespace fastrnn

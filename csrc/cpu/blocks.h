@@ -13,46 +13,45 @@ struct Step {
   Index next_runs;  // The same for the step that the walk visits next.
 };
 
-// Where a row lies in the caller's arrays.
-struct Position {
-  Index time, sequence;
+// Rows lie in order of time whichever way the walk goes, so every pass numbers them alike.
+struct Block {
+  Step* steps;  // In the order of the walk.
+  Position* positions;
+  Index step_count = 0, rows = 0;
+  Index first_row = 0;  // Counted from the group's.
+  bool is_first = false;
+
+  const Step* begin() const { return steps; }
+  const Step* end() const { return steps + step_count; }
 };
 
-// Rows lie in order of time whichever way the walk goes, so every pass numbers them alike.
 class BlockWalk {
  public:
   // `capacity` is in rows, and at least the size of a group.
   BlockWalk(Arena& arena, Index capacity)
       : capacity_(capacity),
-        steps_(arena.take<Step>(capacity)),
-        positions_(arena.take<Position>(capacity)) {}
+        current_{arena.take<Step>(capacity), arena.take<Position>(capacity)},
+        upcoming_{arena.take<Step>(capacity), arena.take<Position>(capacity)} {}
 
   void start(const Schedule& schedule, const Group& group, bool descending);
 
   // Moves to the next block, if there is one.
   bool advance();
 
-  Index first_row() const { return first_row_; }  // Counted from the group's.
-  Index rows() const { return rows_; }
-  bool is_first() const { return rows_done_ == rows_; }
-  const Position* positions() const { return positions_; }
-
-  // The block's steps, in the order of the walk.
-  const Step* begin() const { return steps_; }
-  const Step* end() const { return steps_ + step_count_; }
+  const Block& current() const { return current_; }
+  const Block& upcoming() const { return upcoming_; }  // For prefetching. Empty at the end.
 
  private:
   void count_runs();
+  void fill(Block& block);
 
   Index capacity_;
-  Step* steps_;
-  Position* positions_;
+  Block current_, upcoming_;
 
   const Schedule* schedule_ = nullptr;
   Group group_{};
   bool descending_ = false;
   Index next_step_ = 0, next_runs_ = 0, rows_done_ = 0;
-  Index step_count_ = 0, first_row_ = 0, rows_ = 0;
 };
 
 }  // namespace fastrnn

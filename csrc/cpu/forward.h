@@ -5,10 +5,11 @@
 
 #include <vector>
 
-#include "cpu/dots.h"
+#include "cpu/driver.h"
+#include "cpu/forward_weights.h"
+#include "cpu/handover.h"
 #include "cpu/pointwise.h"
 #include "cpu/rows.h"
-#include "cpu/stages.h"
 #include "cpu/tape.h"
 
 namespace fastrnn::FASTRNN_ISA {
@@ -18,206 +19,180 @@ class Forward {
  public:
   Forward(Job& job, const ForwardCall<T>& call)
       : job_(job), call_(call), layers_(job.network.layers()), passes_(job.network.passes()) {
-    if (call.save) job.tape = Arena::allocate([&](Arena& arena) { tape_ = Tape<T>(arena, job); });
+    if (call.save) job.tape = Arena::allocate([&](Arena& arena) { tape_.lay_out(arena, job); });
     workspace_ = Arena::allocate([&](Arena& arena) { lay_out(arena); });
   }
 
-  void run() {
-    run_in_teams(job_.plan.teams, job_.plan.members, [this](Worker& worker) {
-      Team& everyone = worker.everyone;
-      if (everyone.members() > 1) job_.tape.touch(everyone.member(), everyone.members());
-      clear_gaps(call_.y, job_.network.width(job_.network.levels()), job_.schedule, everyone);
-      everyone.meet();
-      for (std::size_t i = 0; i < layers_.size(); ++i) prepare_layer(i, everyone);
-      everyone.meet();
-      BlockWalk block = walks_[everyone.member()];
-      for (int team = worker.first_job; team < job_.plan.teams; team += worker.job_stride) {
-        for (const Group& group : job_.schedule.groups(team)) {
-          for (const Pass& pass : passes_) run_pass({worker.team, rooms_[team], group, block}, pass);
-        }
-      }
-    });
+  void run() const {
+    driver_.run([this](Team& everyone) { prepare(everyone); },
+                [this](const Cursor& at) {
+                  for (const Pass& pass : passes_) run_pass(at, pass);
+                },
+                [](Team&) {});
   }
 
  private:
-  // A matrix that the plan leaves unpacked has no panels.
-  struct PreparedLayer {
-    Panels<T> w_ih, w_hh;
-    T* bias;
-  };
-
   // A team's memory.
   struct Room {
     T* input;
     T* outputs[2];  // Layers alternate between them.
-    // Two for each layer. Step s reads one and writes the other, so members meet only once a step.
-    Matrix<T>* states;
     Handover<T> handover;
   };
 
-  struct Context {
-    Team& team;
-    const Room& room;
-    const Group& group;
-    BlockWalk& block;
-  };
+  // Step s reads one copy and writes the other, so that members need meet only once a step.
+  using State = std::array<Matrix<T>, 2>;
 
   void lay_out(Arena& arena) {
     const Plan& plan = job_.plan;
-    prepared_.clear();
+    weights_.clear(), rooms_.clear(), states_.clear();
     for (std::size_t i = 0; i < layers_.size(); ++i) {
-      const Layer& layer = layers_[i];
-      const auto panels = [&](bool packed, Index depth) {
-        return packed ? take_panels<T>(arena, depth, layer.units) : Panels<T>{};
-      };
-      prepared_.push_back({panels(plan.packing[i].w_ih, layer.inputs),
-                           panels(plan.packing[i].w_hh, layer.units), arena.take<T>(layer.units)});
+      weights_.emplace_back(arena, layers_[i], call_.layers[i].weights, plan.packing[i]);
     }
-    const Index block_size = plan.forward_rows * spread_stride<T>(job_.network.widest());
-    rooms_.clear();
-    states_.resize(2 * layers_.size() * plan.teams);
+    const Index block_size = plan.block_rows * spread_stride<T>(job_.network.widest());
     for (int team = 0; team < plan.teams; ++team) {
-      Matrix<T>* states = &states_[2 * layers_.size() * team];
-      for (std::size_t i = 0; i < 2 * layers_.size(); ++i) {
-        states[i] = arena.take_matrix<T>(plan.group_size, spread_stride<T>(layers_[i / 2].units));
-      }
       rooms_.push_back({arena.take<T>(block_size),
                         {arena.take<T>(block_size), arena.take<T>(layers_.size() > 1 ? block_size : 0)},
-                        states,
                         call_.save ? Handover<T>() : Handover<T>(arena, job_, passes_, team)});
-    }
-    walks_.clear();
-    for (int i = 0; i < plan.teams * plan.members; ++i) walks_.emplace_back(arena, plan.forward_rows);
-  }
-
-  void prepare_layer(Index index, const Team& everyone) const {
-    const Layer& layer = layers_[index];
-    const Weights<const T>& weights = call_.layers[index].weights;
-    const PreparedLayer& prepared = prepared_[index];
-    const Range units = everyone.share(layer.units, kLineElements<T>);
-    if (prepared.w_ih) pack_transposed(prepared.w_ih, weights.w_ih, layer.inputs, units);
-    if (prepared.w_hh) pack_transposed(prepared.w_hh, weights.w_hh, layer.units, units);
-    for (Index unit = units.begin; unit < units.end; ++unit) {
-      prepared.bias[unit] = (weights.b_ih ? weights.b_ih[unit] : 0) + (weights.b_hh ? weights.b_hh[unit] : 0);
-    }
-    if (!call_.save) return;
-    const auto& saved = tape_.layers[index];
-    pack(saved.w_ih, weights.w_ih, units, layer.inputs);
-    pack(saved.w_hh, weights.w_hh, units, layer.units);
-    copy_rows(saved.initial_state, call_.layers[index].initial_state,
-              everyone.share(job_.schedule.sequences()), {0, layer.units});
-  }
-
-  void run_pass(const Context& context, const Pass& pass) const {
-    const auto& [team, room, group, block] = context;
-    team.meet();  // The stage below has written all its output.
-    for (Index i = pass.layers.begin; i < pass.layers.end; ++i) load_states(context, i);
-    block.start(job_.schedule, group, layers_[pass.layers.begin].reverse);
-    while (block.advance()) {
-      Matrix<T> values = gather_input(context, pass);
-      team.meet();
-      for (Index i = pass.layers.begin; i < pass.layers.end; ++i) {
-        const Matrix<T> output{room.outputs[i % 2], spread_stride<T>(layers_[i].units)};
-        run_layer(context, i, values, output);
-        scatter_output(context, pass, i, output);
-        values = output;
+      for (const Layer& layer : layers_) {
+        const Index stride = spread_stride<T>(layer.units);
+        states_.push_back({arena.take_matrix<T>(plan.group_size, stride), arena.take_matrix<T>(plan.group_size, stride)});
       }
     }
-    for (Index i = pass.layers.begin; i < pass.layers.end; ++i) store_states(context, i);
+    driver_.lay_out(arena, job_);
   }
 
-  void run_layer(const Context& context, Index index, Matrix<const T> input, Matrix<T> output) const {
-    const auto& [team, room, group, block] = context;
-    const Layer& layer = layers_[index];
-    const Weights<const T>& weights = call_.layers[index].weights;
-    const PreparedLayer& prepared = prepared_[index];
-    const Range units = team.share(layer.units, kLineElements<T>);
-    const auto activate = pointwise<T>(layer.activation).forward;
-    const Matrix<T>* states = room.states + 2 * index;
+  void prepare(Team& everyone) const {
+    touch_together(&job_.tape, everyone);
+    clear_gaps(call_.y, job_.network.width(job_.network.levels()), job_.schedule, everyone);
+    for (std::size_t i = 0; i < layers_.size(); ++i) {
+      weights_[i].prepare(share_of<T>(everyone, layers_[i].units));
+      if (call_.save) tape_.save_layer(job_, i, call_.layers[i], everyone);
+    }
+    everyone.meet();
+  }
 
-    apply({input, {prepared.bias, 0}, output, block.rows(), layer.inputs, units}, prepared.w_ih, weights.w_ih);
-    bool state_is_zero = block.is_first() && !layer.has_state;
-    for (const Step& step : block) {
+  void run_pass(const Cursor& at, const Pass& pass) const {
+    at.team.meet();  // The stage below has written all its output.
+    for (Index i = pass.layers.begin; i < pass.layers.end; ++i) load_states(at, i);
+    at.walk.start(job_.schedule, at.group, layers_[pass.layers.begin].reverse);
+    while (at.walk.advance()) {
+      Matrix<T> input = gather_input(at, pass);
+      if (at.prefetcher) plan_prefetches(at, pass);
+      at.team.meet();
+      for (Index i = pass.layers.begin; i < pass.layers.end; ++i) {
+        const Matrix<T> output{rooms_[at.team_index].outputs[i % 2], spread_stride<T>(layers_[i].units)};
+        run_layer(at, i, input, output);
+        for (const BlockRows<T>& target : targets(at, pass, i)) {
+          copy_rows(target, output, {0, at.block().rows}, share_of<T>(at.team, layers_[i].units));
+        }
+        input = output;
+      }
+    }
+    for (Index i = pass.layers.begin; i < pass.layers.end; ++i) store_states(at, i);
+  }
+
+  void run_layer(const Cursor& at, Index index, Matrix<const T> input, Matrix<T> output) const {
+    const Layer& layer = layers_[index];
+    const Range units = share_of<T>(at.team, layer.units);
+    const auto activate = pointwise<T>(layer.activation).forward;
+    const State& h = state(at, index);
+
+    weights_[index].start_sums(output, input, at.block().rows, units, at.prefetcher);
+    bool state_is_zero = at.block().is_first && !layer.has_state;
+    for (const Step& step : at.block()) {
       const Matrix<T> sums = output.from(step.row);
       const bool odd = step.number % 2;
-      if (!state_is_zero) {
-        apply({states[odd], sums, sums, step.runs, layer.units, units, odd}, prepared.w_hh, weights.w_hh);
-      }
+      if (!state_is_zero) weights_[index].add_recurrence(sums, h[odd], step.runs, units, odd, at.prefetcher);
       state_is_zero = false;
-      activate(sums, states[!odd], step.runs, units);
-      team.meet();
+      activate(sums, h[!odd], step.runs, units);
+      at.team.meet();
     }
   }
 
-  static void apply(const Product<T>& product, Panels<T> packed, Matrix<const T> unpacked) {
-    packed ? multiply(product, packed) : multiply_by_dots(product, unpacked);
-  }
-
-  Matrix<T> gather_input(const Context& context, const Pass& pass) const {
-    const auto& [team, room, group, block] = context;
-    const Layer& layer = layers_[pass.layers.begin];
-    const Matrix<T> input{room.input, spread_stride<T>(layer.inputs)};
-    const Range rows = team.share(block.rows()), columns{0, layer.inputs};
-    if (pass.stage > 0) {
-      copy_rows(input, kept_rows(context, layer.level, pass.stage), rows, columns);
-    } else {
-      copy_rows(input, BlockRows(call_.x, block), rows, columns);
-      if (call_.save && layer.column == 0) copy_rows(kept_rows(context, 0, 0), input, rows, columns);
-    }
+  Matrix<T> gather_input(const Cursor& at, const Pass& pass) const {
+    const Index inputs = layers_[pass.layers.begin].inputs;
+    const Matrix<T> input{rooms_[at.team_index].input, spread_stride<T>(inputs)};
+    const Range rows = at.team.share(at.block().rows);
+    copy_rows(input, source(at, pass, at.block()), rows, {0, inputs});
+    copy_rows(BlockRows(saved_x(at, pass), at.block()), input, rows, {0, inputs});
     return input;
   }
 
-  void scatter_output(const Context& context, const Pass& pass, Index index, Matrix<T> output) const {
-    const Layer& layer = layers_[index];
-    const Range rows{0, context.block.rows()};
-    const Range units = context.team.share(layer.units, kLineElements<T>);
-    const bool top = layer.level + 1 == job_.network.levels();
-    if (top) copy_rows(BlockRows(call_.y.values, context.block).from_column(layer.column), output, rows, units);
-    if (call_.save || (!top && index + 1 == pass.layers.end)) {
-      copy_rows(kept_rows(context, layer.level + 1, pass.stage + 1).from_column(layer.column), output, rows, units);
+  // What this block will write, then what the next will read and save.
+  void plan_prefetches(const Cursor& at, const Pass& pass) const {
+    at.prefetcher.clear();
+    for (Index i = pass.layers.begin; i < pass.layers.end; ++i) {
+      for (const BlockRows<T>& target : targets(at, pass, i)) {
+        at.prefetcher.add(target, {0, at.block().rows}, share_of<T>(at.team, layers_[i].units));
+      }
     }
+    const Block& next = at.walk.upcoming();
+    const Range rows = at.team.share(next.rows), inputs{0, layers_[pass.layers.begin].inputs};
+    at.prefetcher.add(source(at, pass, next), rows, inputs);
+    at.prefetcher.add(BlockRows(saved_x(at, pass), next), rows, inputs);
+  }
+
+  BlockRows<const T> source(const Cursor& at, const Pass& pass, const Block& block) const {
+    if (pass.stage == 0) return {call_.x, block};
+    return {kept_rows(at, layers_[pass.layers.begin].level, pass.stage), block};
+  }
+
+  // The first pass saves x.
+  Matrix<T> saved_x(const Cursor& at, const Pass& pass) const {
+    return call_.save && pass.layers.begin == 0 ? kept_rows(at, 0, 0) : Matrix<T>{};
+  }
+
+  // Where a layer's output goes, other than to the next layer of its pass: to y, and to be kept.
+  std::array<BlockRows<T>, 2> targets(const Cursor& at, const Pass& pass, Index index) const {
+    const Layer& layer = layers_[index];
+    const bool top = layer.level + 1 == job_.network.levels();
+    const bool kept = call_.save || (!top && index + 1 == pass.layers.end);
+    const BlockRows y(top ? call_.y.values : Sequences<T>{}, at.block());
+    const BlockRows later(kept ? kept_rows(at, layer.level + 1, pass.stage + 1) : Matrix<T>{}, at.block());
+    return {y.from_column(layer.column), later.from_column(layer.column)};
   }
 
   // Where the input of `level` outlives its block: on the tape, or else until `stage` has read it.
-  BlockRows<T> kept_rows(const Context& context, Index level, Index stage) const {
-    return {call_.save ? tape_.levels[level].from(context.group.first_row) : context.room.handover.below(stage), context.block};
+  Matrix<T> kept_rows(const Cursor& at, Index level, Index stage) const {
+    return call_.save ? tape_.levels[level].from(at.group.first_row) : rooms_[at.team_index].handover.below(stage);
+  }
+
+  const State& state(const Cursor& at, Index layer) const {
+    return states_[at.team_index * layers_.size() + layer];
   }
 
   // Into both copies, since a reversed run may start at an odd step or an even one.
-  void load_states(const Context& context, Index index) const {
+  void load_states(const Cursor& at, Index index) const {
     const Layer& layer = layers_[index];
-    const Range units = context.team.share(layer.units, kLineElements<T>);
-    for (Index i = 0; i < context.group.size; ++i) {
-      const Run& run = context.group.runs[i];
-      const T* given = state_of(run, call_.layers[index].initial_state.from(0, units.begin), run.takes_state(layer.reverse));
-      for (int odd = 0; odd < 2; ++odd) {
-        copy_or_clear(context.room.states[2 * index + odd][i] + units.begin, given, units.size());
-      }
+    const Range units = share_of<T>(at.team, layer.units);
+    for (Index i = 0; i < at.group.size; ++i) {
+      const Run& run = at.group.runs[i];
+      const T* given = state_of(run, call_.layers[index].initial_state, run.takes_state(layer.reverse));
+      for (const Matrix<T>& h : state(at, index)) copy_row(h[i], given, units);
     }
   }
 
-  void store_states(const Context& context, Index index) const {
+  void store_states(const Cursor& at, Index index) const {
     const Layer& layer = layers_[index];
-    const Range units = context.team.share(layer.units, kLineElements<T>);
-    for (Index i = 0; i < context.group.size; ++i) {
-      const Run& run = context.group.runs[i];
+    const Range units = share_of<T>(at.team, layer.units);
+    for (Index i = 0; i < at.group.size; ++i) {
+      const Run& run = at.group.runs[i];
       if (!run.leaves(layer.reverse)) continue;
-      const bool odd = layer.reverse || run.length % 2;
-      copy(call_.layers[index].final_state[run.sequence] + units.begin,
-           context.room.states[2 * index + odd][i] + units.begin, units.size());
+      const Matrix<T> h = state(at, index)[layer.reverse || run.length % 2];
+      copy_row(call_.layers[index].final_state[run.sequence], h[i], units);
     }
   }
 
   const Job& job_;
   const ForwardCall<T>& call_;
   const std::vector<Layer>& layers_;
-  const std::vector<Pass> passes_;
+  const std::vector<Pass>& passes_;
   Tape<T> tape_;
   Buffer workspace_;
-  std::vector<PreparedLayer> prepared_;
-  std::vector<Matrix<T>> states_;
+  Driver driver_;
+  std::vector<ForwardWeights<T>> weights_;
   std::vector<Room> rooms_;
-  std::vector<BlockWalk> walks_;
+  std::vector<State> states_;  // [team][layer]
 };
 
 }  // namespace fastrnn::FASTRNN_ISA

@@ -9,9 +9,6 @@
 
 namespace fastrnn::FASTRNN_ISA {
 
-template <class T>
-constexpr Index kLineElements = kCacheLine / sizeof(T);
-
 // A stride of an odd number of cache lines, which spreads rows over all the sets of a cache.
 template <class T>
 constexpr Index spread_stride(Index count) {
@@ -25,24 +22,25 @@ Panels<T> take_panels(Arena& arena, Index depth, Index columns) {
   return {panels.data, panels.stride};
 }
 
-// b[k][column] = row[column]. A null row is zeros.
+// b[k][column] = w[k][column], or zero if there is no w.
 template <class T>
-FASTRNN_INLINE void pack_row(Panels<T> b, Index k, const T* row, Range columns) {
-  T* to = b.at(k, columns.begin);
-  Index column = columns.begin;
-  for (; row && column + kLanes<T> <= columns.end; column += kLanes<T>, to += b.stride) {
-    store(to, load(row + column));
+void pack(Panels<T> b, Matrix<const T> w, Index depth, Range columns) {
+  // A few rows at a time, so that the reads and the writes both use whole cache lines.
+  constexpr Index kBand = 8;
+  for (Index first = 0; first < depth; first += kBand) {
+    const Index end = std::min(first + kBand, depth);
+    for (Index column = columns.begin; column < columns.end; column += kLanes<T>) {
+      const Matrix<T> panel{b.at(0, column), kLanes<T>};
+      if (w && column + kLanes<T> <= columns.end) {
+        for (Index k = first; k < end; ++k) store(panel[k], load(w[k] + column));
+        continue;
+      }
+      for (Index k = first; k < end; ++k) {
+        store(panel[k], Vec<T>{});
+        if (w) copy(panel[k], w[k] + column, columns.end - column);
+      }
+    }
   }
-  for (; column < columns.end; column += kLanes<T>, to += b.stride) {
-    store(to, Vec<T>{});
-    if (row) copy(to, row + column, columns.end - column);
-  }
-}
-
-// b[k][column] = w[k][column].
-template <class T>
-void pack(Panels<T> b, Matrix<const T> w, Range depth, Index columns) {
-  for (Index k = depth.begin; k < depth.end; ++k) pack_row(b, k, w[k], {0, columns});
 }
 
 // b[k][column] = w[column][k].

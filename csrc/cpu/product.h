@@ -18,6 +18,7 @@ struct Product {
   Matrix<T> c;
   Index rows, depth;
   Range columns;
+  Prefetcher& prefetcher;
   // Sweeping the weights back and forth finds the end of one sweep still in cache for the next.
   bool right_to_left = false;
 };
@@ -26,6 +27,9 @@ namespace detail {
 
 // Longer sums are done in pieces, which bounds both rounding error and the panels' cache footprint.
 constexpr Index kDeepest = 512;
+
+// A shallower tile ends before the lines that it requested have arrived.
+constexpr Index kShallowestPrefetching = 48;
 
 template <class T>
 using StripKernel = void (*)(const Strip<T>&);
@@ -53,6 +57,7 @@ FASTRNN_INLINE void multiply_band(const Product<T>& p, Panels<T> b, Index first,
   const Index tiles = ceil_div(rows, kTileRows), height = tiles == 1 ? rows : ceil_div(rows, tiles);
   const Index tall_tiles = rows - tiles * (height - 1), widest = widest_tile(height);
   const Index vectors = ceil_div(p.columns.size(), kLanes<T>);
+  const bool prefetches = p.depth >= kShallowestPrefetching && p.prefetcher.has_work();
   for (Index done = 0; done < vectors; done += widest) {
     const Index width = std::min(widest, vectors - done);
     const Index column = p.columns.begin + (p.right_to_left ? vectors - done - width : done) * kLanes<T>;
@@ -60,11 +65,12 @@ FASTRNN_INLINE void multiply_band(const Product<T>& p, Panels<T> b, Index first,
       const auto run = [&](Index row, Index tile_rows, Index count) {
         strip_kernel<T, kLeft>(tile_rows, width)(
             {kLeft == Left::plain ? p.a.from(row, k) : p.a.from(k, row),
-             {b.at(k, column), b.stride},
+             b.from(k, column),
              k == 0 ? p.start.from(row, column) : p.c.from(row, column),
              p.c.from(row, column),
              std::min(kDeepest, p.depth - k),
-             count});
+             count,
+             prefetches ? &p.prefetcher : nullptr});
       };
       run(first, height, tall_tiles);
       if (tall_tiles < tiles) run(first + tall_tiles * height, height - 1, tiles - tall_tiles);

@@ -15,10 +15,10 @@ namespace fastrnn::FASTRNN_ISA {
 template <class T>
 class BlockRows {
  public:
-  BlockRows(Sequences<T> array, const BlockWalk& block)
-      : array_(array), positions_(block.positions()) {}
-  BlockRows(Matrix<T> group_rows, const BlockWalk& block)
-      : array_{group_rows.from(block.first_row()).data, group_rows.stride, 0} {}
+  BlockRows(Sequences<T> array, const Block& block)
+      : array_(array), positions_(block.positions) {}
+  BlockRows(Matrix<T> group_rows, const Block& block)
+      : array_{group_rows.from(block.first_row).data, group_rows.stride, 0} {}
 
   explicit operator bool() const { return bool(array_); }
   T* operator[](Index row) const {
@@ -35,19 +35,29 @@ class BlockRows {
   const Position* positions_ = nullptr;
 };
 
-// Copies `count` elements, or writes zeros if there is no source.
+// A member's part of a row: whole cache lines, so that members never write to the same one.
 template <class T>
-FASTRNN_INLINE void copy_or_clear(T* to, const std::remove_const_t<T>* from, Index count) {
-  if (from) return copy(to, from, count);
-  std::fill_n(to, count, T{});
+Range share_of(const Team& team, Index width) {
+  return team.share(width, kLineElements<T>);
+}
+
+// Writes zeros if there is no source.
+template <class T>
+FASTRNN_INLINE void copy_row(T* to, const std::remove_const_t<T>* from, Range columns) {
+  if (from) return copy(to + columns.begin, from + columns.begin, columns.size());
+  std::fill(to + columns.begin, to + columns.end, T{});
 }
 
 // Either side is a Matrix or BlockRows. An absent source is zeros; an absent target is skipped.
 template <class To, class From>
 void copy_rows(To to, From from, Range rows, Range columns) {
   if (!to) return;
+  if (!from) {
+    for (Index row = rows.begin; row < rows.end; ++row) std::fill_n(to[row] + columns.begin, columns.size(), 0);
+    return;
+  }
   for (Index row = rows.begin; row < rows.end; ++row) {
-    copy_or_clear(to[row] + columns.begin, from ? from[row] + columns.begin : nullptr, columns.size());
+    copy(to[row] + columns.begin, from[row] + columns.begin, columns.size());
   }
 }
 
@@ -57,14 +67,17 @@ const T* state_of(const Run& run, Matrix<const T> states, bool applies) {
   return states && applies ? states[run.sequence] : nullptr;
 }
 
+inline void touch_together(const Buffer* memory, Team& everyone) {
+  if (!memory || !memory->is_fresh() || everyone.members() == 1) return;
+  memory->touch(everyone.member(), everyone.members());
+  everyone.meet();
+}
+
 // Zeroes the steps that do not count. All threads call it, before they write anything else there.
 template <class T>
 void clear_gaps(const Result<T>& result, Index width, const Schedule& schedule, Team& everyone) {
   if (!result.values) return;
-  if (result.memory && everyone.members() > 1) {
-    result.memory->touch(everyone.member(), everyone.members());
-    everyone.meet();
-  }
+  touch_together(result.memory, everyone);
   const std::vector<Gap>& gaps = schedule.gaps();
   for (std::size_t i = everyone.member(); i < gaps.size(); i += everyone.members()) {
     for (Index t = gaps[i].steps.begin; t < gaps[i].steps.end; ++t) {

@@ -5,6 +5,7 @@
 
 #include "call.h"
 #include "cpu/pack.h"
+#include "cpu/rows.h"
 
 namespace fastrnn::FASTRNN_ISA {
 
@@ -15,13 +16,18 @@ struct Tape {
     Matrix<T> initial_state;
   };
 
-  Tape() = default;
-  Tape(Arena& arena, const Job& job) {
+  // x and then each level's output: counted steps only, in the schedule's order, with no padding.
+  std::vector<Matrix<T>> levels;
+  std::vector<SavedLayer> layers;
+
+  void lay_out(Arena& arena, const Job& job) {
     const Network& network = job.network;
+    levels.resize(network.levels() + 1);
     for (Index level = 0; level <= network.levels(); ++level) {
-      levels.push_back(arena.take_matrix<T>(job.schedule.rows(), network.width(level)));
+      levels[level] = arena.take_matrix<T>(job.schedule.rows(), network.width(level));
     }
     arena.take<T>(kLanes<T>);  // The last row is read in whole vectors.
+    layers.clear();
     for (const Layer& layer : network.layers()) {
       layers.push_back({take_panels<T>(arena, layer.units, layer.inputs),
                         take_panels<T>(arena, layer.units, layer.units),
@@ -30,9 +36,13 @@ struct Tape {
     }
   }
 
-  // x and then each level's output: counted steps only, in the schedule's order, with no padding.
-  std::vector<Matrix<T>> levels;
-  std::vector<SavedLayer> layers;
+  void save_layer(const Job& job, Index index, const typename ForwardCall<T>::LayerArrays& given, const Team& everyone) const {
+    const Layer& layer = job.network.layers()[index];
+    const SavedLayer& saved = layers[index];
+    pack(saved.w_ih, given.weights.w_ih, layer.units, share_of<T>(everyone, layer.inputs));
+    pack(saved.w_hh, given.weights.w_hh, layer.units, share_of<T>(everyone, layer.units));
+    copy_rows(saved.initial_state, given.initial_state, everyone.share(job.schedule.sequences()), {0, layer.units});
+  }
 };
 
 }  // namespace fastrnn::FASTRNN_ISA

@@ -1,6 +1,7 @@
 // The register tile, where nearly all the time goes. Every packed product runs through it.
 #pragma once
 
+#include "cpu/prefetch.h"
 #include "cpu/tiling.h"
 #include "simd/vec.h"
 
@@ -20,6 +21,7 @@ struct Panels {
 
   // Row k of the panel that starts at `column`.
   T* at(Index k, Index column) const { return data + column / kLanes<T> * stride + k * kLanes<T>; }
+  Panels from(Index k, Index column = 0) const { return {at(k, column), stride}; }
 };
 
 // c = start + a * b, for a column of tiles that share their panels.
@@ -30,6 +32,7 @@ struct Strip {
   Matrix<const T> start;  // May be c, one row repeated by a stride of 0, or nothing.
   Matrix<T> c;
   Index depth, tiles;
+  Prefetcher* prefetcher;  // Optional.
 };
 
 // The widest tile of a given height whose sums, panel rows and one broadcast fit in the registers.
@@ -59,6 +62,7 @@ void multiply_strip(const Strip<T>& given) {
   constexpr Index kSums = kRows * kVectors, kWays = kSums <= 2 ? 4 : kSums <= 6 ? 2 : 1;
   const Strip<T> strip = given;
   for (Index row = 0; row < strip.tiles * kRows; row += kRows) {
+    if (strip.prefetcher) strip.prefetcher->request_some();
     const T* a = kLeft == Left::plain ? strip.a[row] : strip.a.data + row;
     const T* b = strip.b.data;
     Vec<T> sums[kWays][kRows][kVectors] = {};

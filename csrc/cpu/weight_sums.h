@@ -25,9 +25,9 @@ class WeightSums {
 
   // Adds a block to the sums of some units or, if it is the `first`, starts them with it.
   void add_block(Matrix<const T> dz, Panels<T> x, Panels<T> previous_h, Index rows, Range units,
-                 bool first) const {
-    add_product(w_ih_, inputs_, dz, x, rows, units, first);
-    add_product(w_hh_, units_, dz, previous_h, rows, units, first);
+                 bool first, Prefetcher& prefetcher) const {
+    add_product(w_ih_, inputs_, dz, x, rows, units, first, prefetcher);
+    add_product(w_hh_, units_, dz, previous_h, rows, units, first, prefetcher);
     if (first) std::fill(bias_ + units.begin, bias_ + units.end, 0.0);
     for (Index unit = units.begin; unit < units.end; unit += kLanes<T>) {
       const Vec<T> sums = column_sums(dz.from(0, unit), rows);
@@ -54,16 +54,16 @@ class WeightSums {
  private:
   // sums[unit][column] += dz[row][unit] * operand[row][column], over the rows.
   void add_product(Matrix<T> sums, Index columns, Matrix<const T> dz, Panels<T> operand, Index rows,
-                   Range units, bool first) const {
+                   Range units, bool first, Prefetcher& prefetcher) const {
     const Matrix<const T> a = dz.from(0, units.begin);
     const Matrix<T> c = sums.from(units.begin);
     const Index whole = columns / kLanes<T> * kLanes<T>;
-    multiply<Left::transposed>(Product<T>{a, first ? Matrix<T>{} : c, c, units.size(), rows, {0, whole}}, operand);
+    multiply<Left::transposed>(Product<T>{a, first ? Matrix<T>{} : c, c, units.size(), rows, {0, whole}, prefetcher}, operand);
     if (whole == columns) return;
     // The sums have no padding, so their last part-vector takes a detour.
     const Matrix<T> edge = edge_.from(units.begin);
-    multiply<Left::transposed>(Product<T>{a, {}, edge, units.size(), rows, {0, kLanes<T>}},
-                               Panels<T>{operand.at(0, whole), operand.stride});
+    multiply<Left::transposed>(Product<T>{a, {}, edge, units.size(), rows, {0, kLanes<T>}, prefetcher},
+                               operand.from(0, whole));
     for (Index unit = 0; unit < units.size(); ++unit) {
       for (Index column = whole; column < columns; ++column) {
         c[unit][column] = edge[unit][column - whole] + (first ? 0 : c[unit][column]);

@@ -13,7 +13,10 @@ namespace fastrnn {
 namespace {
 
 constexpr Index kPage = 4 << 10, kHugePage = 2 << 20;
-constexpr Index kLargestKept = 16 << 20, kMostKept = 64 << 20;
+// Spares may total kMostKept, but give way to new memory until only kAlwaysKept is left. So they
+// never raise the peak use of memory by more than that.
+constexpr Index kAlwaysKept = 32 << 20, kMostKept = 1 << 30;
+constexpr Index kSmallestReclaimable = 16 << 20;
 
 struct Mapping {
   char* data;
@@ -51,25 +54,31 @@ class Spares {
     return *spares;
   }
 
-  char* take(Index bytes) {
+  // The best fit that wastes at most a quarter. Failing that, it makes room and returns no data.
+  Mapping take(Index bytes) {
     const std::lock_guard lock(mutex_);
-    for (auto it = kept_.end(); it != kept_.begin();) {
-      if ((--it)->bytes != bytes) continue;
-      char* data = it->data;
-      total_ -= bytes;
-      kept_.erase(it);
-      return data;
+    auto best = kept_.end();
+    Index most = bytes + bytes / 4;
+    for (auto it = kept_.begin(); it != kept_.end(); ++it) {
+      if (it->bytes >= bytes && it->bytes <= most) best = it, most = it->bytes;
     }
-    return nullptr;
+    if (best == kept_.end()) {
+      shrink_to(std::max(kAlwaysKept, total_ - bytes));
+      return {nullptr, bytes};
+    }
+    const Mapping found = *best;
+    kept_.erase(best);
+    total_ -= found.bytes;
+    return found;
   }
 
   void keep(Mapping mapping) {
+    // The system may take these pages whenever it needs them. Until then they are reused for free.
+    if (mapping.bytes >= kSmallestReclaimable) madvise(mapping.data, mapping.bytes, MADV_FREE);
     const std::lock_guard lock(mutex_);
-    for (total_ += mapping.bytes; total_ > kMostKept; kept_.erase(kept_.begin())) {
-      munmap(kept_.front().data, kept_.front().bytes);
-      total_ -= kept_.front().bytes;
-    }
+    shrink_to(kMostKept - mapping.bytes);
     kept_.push_back(mapping);
+    total_ += mapping.bytes;
   }
 
  private:
@@ -78,6 +87,13 @@ class Spares {
     // A child must not inherit a lock that another thread holds.
     const auto unlock = [] { instance().mutex_.unlock(); };
     pthread_atfork([] { instance().mutex_.lock(); }, unlock, unlock);
+  }
+
+  void shrink_to(Index bytes) {
+    for (; total_ > bytes; kept_.erase(kept_.begin())) {
+      munmap(kept_.front().data, kept_.front().bytes);
+      total_ -= kept_.front().bytes;
+    }
   }
 
   std::mutex mutex_;
@@ -93,10 +109,10 @@ Buffer::Buffer(Index bytes) : bytes_(bytes) {
     if (!data_) throw std::bad_alloc();
     return;
   }
-  capacity_ = capacity_for(bytes);
-  data_ = Spares::instance().take(capacity_);
-  fresh_ = !data_;
-  if (fresh_) data_ = map(capacity_);
+  const Mapping spare = Spares::instance().take(capacity_for(bytes));
+  fresh_ = !spare.data;
+  data_ = fresh_ ? map(spare.bytes) : spare.data;
+  capacity_ = spare.bytes;
 }
 
 Buffer& Buffer::operator=(Buffer&& other) noexcept {
@@ -110,7 +126,7 @@ Buffer& Buffer::operator=(Buffer&& other) noexcept {
 Buffer::~Buffer() {
   if (capacity_ == 0) {
     std::free(data_);
-  } else if (capacity_ <= kLargestKept) {
+  } else if (capacity_ <= kMostKept) {
     Spares::instance().keep({data_, capacity_});
   } else {
     munmap(data_, capacity_);
@@ -118,7 +134,6 @@ Buffer::~Buffer() {
 }
 
 void Buffer::touch(Index share, Index shares) const {
-  if (!fresh_) return;
   const Index unit = capacity_ >= kHugePage ? kHugePage : kPage, units = ceil_div(bytes_, unit);
   const Index end = std::min(bytes_, units * (share + 1) / shares * unit);
   for (Index at = units * share / shares * unit; at < end; at += kPage) data_[at] = 0;

@@ -1,7 +1,7 @@
 // Memory for workspaces, tapes and large results.
 //
 // Touching a fresh page costs as much as thousands of multiply-adds. So large buffers ask for huge
-// pages, and middling ones are kept for the next call, up to a fixed total.
+// pages, and released ones are kept for the next call, up to a fixed total.
 #pragma once
 
 #include <cstddef>
@@ -27,7 +27,9 @@ class Buffer {
 
   char* data() const { return data_; }
 
-  // Faults in one share of a buffer that is new to the process. Left to chance, threads that write
+  bool is_fresh() const { return fresh_; }  // Whether its pages are new to the process.
+
+  // Faults in one share of a fresh buffer. Left to chance, threads that write
   // side by side fault on the same huge page, and each of them clears it.
   void touch(Index share, Index shares) const;
 

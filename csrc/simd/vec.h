@@ -35,6 +35,9 @@ template <class T>
 constexpr Index kLanes = kVectorBytes / sizeof(T);
 
 template <class T>
+constexpr Index kLineElements = kCacheLine / sizeof(T);
+
+template <class T>
 FASTRNN_INLINE Vec<T> broadcast(T value) {
   return value - Vec<T>{};  // Unlike adding zero, this is exact for -0 and so compiles to nothing.
 }

@@ -7,6 +7,8 @@ from typing import Any
 from ._call import Gradients, Output, read_arguments, run_backward, run_forward
 from ._cpu import backend
 from ._layers import Array, Layers
+from ._stack import Stack
+from ._weights import check_weights, trust_weights
 
 
 def forward(
@@ -36,7 +38,15 @@ def forward(
         sequences: False skips `y`, and returns only `last` and `state`.
         save: False is for inference: nothing is kept for `backward`.
     """
-    stack, layout, arguments = read_arguments(x, layers, state, lengths, mask, reset, batch_first)
+    stack = Stack(layers)
+    if trust_weights(stack):
+        try:
+            layout, arguments = read_arguments(stack, x, state, lengths, mask, reset, batch_first)
+            return run_forward(backend, stack, layout, arguments, sequences, save)
+        except (TypeError, ValueError):
+            pass  # Nothing has run. The full checks will convert the weights or name the fault.
+    check_weights(stack)
+    layout, arguments = read_arguments(stack, x, state, lengths, mask, reset, batch_first)
     return run_forward(backend, stack, layout, arguments, sequences, save)
 
 

@@ -42,8 +42,10 @@ def _from_tensor(tensor: Any, name: str) -> NumPyArray:
 
 def to_numpy(value: Any, name: str) -> NumPyArray:
     """Any array of real numbers or booleans, or a nested list of them."""
+    if type(value) is np.ndarray and value.dtype.kind in "fiub":
+        return value
     if isinstance(value, np.ndarray):
-        if type(value) is not np.ndarray and np.ma.is_masked(value):
+        if np.ma.is_masked(value):
             raise TypeError(f"{name} has masked elements; expected a plain array, and mask=")
     elif is_tensor(value):
         value = _from_tensor(value, name)
@@ -69,14 +71,11 @@ def to_numpy(value: Any, name: str) -> NumPyArray:
 
 def readable(array: NumPyArray, dtype: DType) -> NumPyArray:
     """The array as the kernels read it: of this type, aligned, with a contiguous last axis."""
-    if array.dtype == dtype and array.flags.aligned and array.strides[-1] == dtype.itemsize:
+    if array.dtype == dtype and (array.flags.carray or _has_readable_rows(array)):
         return array
     with np.errstate(over="ignore", invalid="ignore"):  # Padding may hold anything.
         return np.array(array, dtype, order="C")
 
 
-def shaped(value: Any, shape: tuple[int, ...], dtype: DType, name: str) -> NumPyArray:
-    array = to_numpy(value, name)
-    if array.shape != shape:
-        raise ValueError(f"{name} has shape {list(array.shape)}; expected {list(shape)}")
-    return readable(array, dtype)
+def _has_readable_rows(array: NumPyArray) -> bool:
+    return array.flags.aligned and array.strides[-1] == array.itemsize

@@ -2,39 +2,35 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
 from dataclasses import dataclass, field
-from typing import Any, Protocol
-
-import numpy as np
+from typing import Any, Protocol, TypeAlias
 
 from ._arrays import NumPyArray, readable, to_numpy, to_tensor
-from ._batch import Layout
-from ._layers import ACTIVATIONS, Array, Bidirectional, Elman, Layers, describe
+from ._layers import Array, Bidirectional, Elman, describe
+from ._layout import Layout
 from ._stack import Record, Stack
 
-States = tuple[NumPyArray | None, ...]
+States: TypeAlias = list[NumPyArray | None] | None
+"""One [B, H] array for each record. None, for one or for all, means zeros."""
+
+Arguments: TypeAlias = tuple[
+    NumPyArray, list[Record], States, NumPyArray | None, NumPyArray | None, NumPyArray | None
+]
+"""x as [T, B, I], the records, their states, lengths, and mask and reset as [B, T]."""
 
 
 class Backend(Protocol):
-    """Does the arithmetic. Inputs are [T, B, ...], masks [B, T], and states one to a record."""
+    """Does the arithmetic."""
 
     def forward(
-        self,
-        x: NumPyArray,
-        records: tuple[Record, ...],
-        states: States,
-        lengths: NumPyArray | None,
-        mask: NumPyArray | None,
-        reset: NumPyArray | None,
-        batch_first: bool,
-        sequences: bool,
-        save: bool,
-    ) -> list[Any]:
-        """Returns y, what `backward` needs, and each final state."""
+        self, arguments: Arguments, batch_first: bool, sequences: bool, save: bool, /
+    ) -> tuple[Any, Any, list[Any], Any]:
+        """Returns y, last, each final state, and what `backward` needs."""
 
-    def backward(self, saved: Any, dy: NumPyArray | None, dstates: States, input_grad: bool) -> list[Any]:
-        """Returns dx, then for each record the gradients of its four arrays and its state."""
+    def backward(
+        self, saved: Any, dy: NumPyArray | None, dstates: States, input_grad: bool, /
+    ) -> tuple[Any, list[Any], list[tuple[Any, ...]]]:
+        """Returns the gradients of x, of each initial state and of each record's four arrays."""
 
 
 @dataclass(eq=False, slots=True)
@@ -47,7 +43,7 @@ class Output:
     """The top layer's final h, with both directions joined."""
     state: Any
     """Every layer's final state, arranged as the layers are."""
-    _context: tuple[Backend, Any, Stack, Layout, bool] | None = field(default=None, repr=False)
+    _context: tuple[Backend, Any, Stack, Layout, int, bool] | None = field(default=None, repr=False)
 
 
 @dataclass(eq=False, slots=True)
@@ -63,30 +59,31 @@ class Gradients:
 
 
 def read_arguments(
-    x: Any, layers: Layers, state: Any, lengths: Any, mask: Any, reset: Any, batch_first: bool
-) -> tuple[Stack, Layout, tuple[Any, ...]]:
-    """Checks everything. The tuple is the first six arguments of `Backend.forward`."""
-    stack = Stack(layers)
+    stack: Stack, x: Any, state: Any, lengths: Any, mask: Any, reset: Any, batch_first: bool
+) -> tuple[Layout, Arguments]:
     x = to_numpy(x, "x")
-    layout = Layout(x, stack.inputs, bool(batch_first))
-    if lengths is not None and mask is not None:
-        raise ValueError("both lengths and mask were given; expected at most one of them")
-    states = layout.read_states(state, stack, "state")
-    lengths = None if lengths is None else layout.read_lengths(lengths)
-    mask = None if mask is None else layout.read_flags(mask, "mask")
-    reset = None if reset is None else layout.read_flags(reset, "reset")
+    layout = Layout(x.shape, stack.records[0][0].shape[1], batch_first)
+    if state is not None:
+        state = layout.read_states(state, stack, "state")
+    if lengths is not None:
+        if mask is not None:
+            raise ValueError("both lengths and mask were given; expected at most one of them")
+        lengths = layout.read_lengths(lengths)
+    if mask is not None:
+        mask = layout.read_flags(mask, "mask")
+    if reset is not None:
+        reset = layout.read_flags(reset, "reset")
     x = layout.time_major(readable(x, stack.dtype))
-    return stack, layout, (x, tuple(stack.records), states, lengths, mask, reset)
+    return layout, (x, stack.records, state, lengths, mask, reset)
 
 
 def run_forward(
-    backend: Backend, stack: Stack, layout: Layout, arguments: tuple[Any, ...], sequences: bool, save: bool
+    backend: Backend, stack: Stack, layout: Layout, arguments: Arguments, sequences: bool, save: bool
 ) -> Output:
-    y, saved, *finals = backend.forward(*arguments, layout.batch_first, bool(sequences), bool(save))
-    last = finals[-1].copy() if stack.top + 1 == len(finals) else np.hstack(finals[-2:])
+    y, last, finals, saved = backend.forward(arguments, layout.batch_first, sequences, save)
+    context = (backend, saved, stack, layout, last.shape[1], sequences) if save else None
     if stack.tensors or not layout.batched:
         y, (last, *finals) = _export(stack, layout, y, [last, *finals])
-    context = (backend, saved, stack, layout, bool(sequences)) if save else None
     return Output(y, last, stack.nest(finals), context)
 
 
@@ -95,29 +92,34 @@ def run_backward(backend: Backend, out: Output, dy: Any, dlast: Any, dstate: Any
         raise TypeError(f"out is {describe(out)}; expected the result of forward")
     if out._context is None:
         raise ValueError("out was computed with save=False, which keeps nothing for backward")
-    origin, saved, stack, layout, sequences = out._context
+    origin, saved, stack, layout, outputs, sequences = out._context
     if origin is not backend:
-        raise ValueError("out must come from the forward of the same module: fastrnn or fastrnn.reference")
-    if dy is None and dlast is None and dstate is None:
-        raise ValueError("no gradient was given; expected at least one of dy, dlast and dstate")
+        raise ValueError("out must come from the same module's forward: fastrnn or fastrnn.reference")
     if dy is not None:
         if not sequences:
             raise ValueError("dy was given, but sequences=False made no y; expected dlast or dstate")
-        dy = layout.read_sequences(dy, stack.outputs, stack.dtype, "dy")
-    dstates = layout.read_states(dstate, stack, "dstate")
+        dy = layout.read_sequences(dy, outputs, stack.dtype, "dy")
+    elif dlast is None and dstate is None:
+        raise ValueError("no gradient was given; expected at least one of dy, dlast and dstate")
+    if dstate is not None:
+        dstate = layout.read_states(dstate, stack, "dstate")
     if dlast is not None:
-        dstates = _add_last(dstates, layout.read_state(dlast, stack.outputs, stack.dtype, "dlast"), stack)
-    dx, *gradients = backend.backward(saved, dy, dstates, bool(input_grad))
-    dx, dinitial = _export(stack, layout, dx, gradients[4::5])
-    return Gradients(dx, stack.nest(dinitial), _gradient_layers(stack, gradients))
+        dstate = _add_last(stack, dstate, layout.read_state(dlast, outputs, stack.dtype, "dlast"))
+    dx, dinitial, dweights = backend.backward(saved, dy, dstate, input_grad)
+    if stack.tensors or not layout.batched:
+        dx, dinitial = _export(stack, layout, dx, dinitial)
+    return Gradients(dx, stack.nest(dinitial), _gradient_layers(stack, dweights))
 
 
-def _add_last(dstates: States, dlast: NumPyArray, stack: Stack) -> States:
+def _add_last(stack: Stack, dstates: States, dlast: NumPyArray) -> States:
     """`last` is the top level's states side by side, so its gradient adds to theirs."""
-    units = len(stack.records[stack.top][0])
-    parts = zip(dstates[stack.top :], (dlast[:, :units], dlast[:, units:]), strict=False)
-    top = (part if given is None else readable(given + part, stack.dtype) for given, part in parts)
-    return (*dstates[: stack.top], *top)
+    dstates = dstates or [None] * len(stack.records)
+    top, column = stack.top(), 0
+    for index, (w_ih, *_) in enumerate(top, -len(top)):
+        part, given = dlast[:, column : column + len(w_ih)], dstates[index]
+        dstates[index] = part if given is None else readable(given + part, stack.dtype)
+        column += len(w_ih)
+    return dstates
 
 
 def _export(stack: Stack, layout: Layout, sequences: Any, states: list[Any]) -> tuple[Any, list[Any]]:
@@ -131,18 +133,22 @@ def _export(stack: Stack, layout: Layout, sequences: Any, states: list[Any]) -> 
     return sequences, states
 
 
-def _gradient_layers(stack: Stack, gradients: Sequence[NumPyArray]) -> Any:
+def _gradient_layers(stack: Stack, dweights: list[tuple[Any, ...]]) -> Any:
+    """An array that appears several times gets one gradient, the sum."""
     totals: dict[int, Any] = {}
-    for index, source in enumerate(stack.sources):
-        for array, gradient in zip(source[:4], gradients[5 * index : 5 * index + 4], strict=True):
-            if id(array) in totals:
-                totals[id(array)] += gradient
-            elif array is not None:
-                totals[id(array)] = gradient
-    if stack.tensors:
-        totals = {key: to_tensor(total) for key, total in totals.items()}
-    cells = [
-        Elman(*map(totals.get, map(id, source[:4])), activation=ACTIVATIONS[record[4]], reverse=source[4])
-        for record, source in zip(stack.records, stack.sources, strict=True)
-    ]
-    return stack.nest(cells, Bidirectional)
+
+    def total(array: Any, gradient: Any) -> Any:
+        if array is None:
+            return None
+        if stack.tensors:
+            gradient = to_tensor(gradient)
+        summed = totals.setdefault(id(array), gradient)
+        if summed is not gradient:
+            summed += gradient
+        return summed
+
+    layers = []
+    for index, (w_ih, w_hh, b_ih, b_hh, activation, reverse, _) in enumerate(stack.given):
+        dw_ih, dw_hh, db_ih, db_hh = dweights[index]
+        layers.append(Elman(total(w_ih, dw_ih), total(w_hh, dw_hh), total(b_ih, db_ih), total(b_hh, db_hh), activation=activation, reverse=reverse))
+    return stack.nest(layers, Bidirectional)

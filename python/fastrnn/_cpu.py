@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import os
-from typing import Any
+from functools import partial
 
 from . import _native
 from ._layers import positive_integer
@@ -19,16 +19,12 @@ def _forced_isa() -> _native.Isa | None:
 
 class CpuBackend:
     def __init__(self) -> None:
-        self.settings = _native.Settings(isa=_forced_isa())
+        self.backward = _native.backward
+        self.configure(_native.Settings(isa=_forced_isa()))
 
-    def forward(self, *arguments: Any) -> list[Any]:
-        return _native.forward(*arguments, self.settings)
-
-    def plan(self, arguments: tuple[Any, ...], save: bool, threads: int) -> _native.Plan:
-        """How `forward` would run, given the checked arguments from `read_arguments`."""
-        return _native.plan(*arguments, save, threads, self.settings)
-
-    backward = staticmethod(_native.backward)
+    def configure(self, settings: _native.Settings) -> None:
+        self.settings = settings
+        self.forward = partial(_native.forward, settings)
 
 
 backend = CpuBackend()

@@ -2,7 +2,7 @@ from enum import Enum
 from typing import Any
 
 from ._arrays import NumPyArray
-from ._stack import Record
+from ._call import Arguments, States
 
 MOST_THREADS: int
 
@@ -22,6 +22,7 @@ class Settings:
         group_size: int | None = None,
         block_rows: int | None = None,
         pack: bool | None = None,
+        prefetch: bool | None = None,
     ) -> None: ...
     @property
     def isa(self) -> Isa: ...
@@ -31,44 +32,13 @@ class Plan:
     teams: int
     members: int
     group_size: int
-    forward_rows: int
-    backward_rows: int
+    block_rows: int
+    prefetch: bool
     packed: list[tuple[bool, bool]]
 
-class Saved: ...
-
-def forward(
-    x: NumPyArray,
-    records: tuple[Record, ...],
-    states: tuple[NumPyArray | None, ...],
-    lengths: NumPyArray | None,
-    mask: NumPyArray | None,
-    reset: NumPyArray | None,
-    batch_first: bool,
-    sequences: bool,
-    save: bool,
-    settings: Settings,
-    /,
-) -> list[Any]: ...
-def backward(
-    saved: Saved,
-    dy: NumPyArray | None,
-    dstates: tuple[NumPyArray | None, ...],
-    input_grad: bool,
-    /,
-) -> list[Any]: ...
-def plan(
-    x: NumPyArray,
-    records: tuple[Record, ...],
-    states: tuple[NumPyArray | None, ...],
-    lengths: NumPyArray | None,
-    mask: NumPyArray | None,
-    reset: NumPyArray | None,
-    save: bool,
-    threads: int,
-    settings: Settings,
-    /,
-) -> Plan: ...
+def forward(settings: Settings, arguments: Arguments, batch_first: bool, sequences: bool, save: bool, /) -> tuple[Any, Any, list[Any], Any]: ...
+def backward(saved: Any, dy: NumPyArray | None, dstates: States, input_grad: bool, /) -> tuple[Any, list[Any], list[tuple[Any, ...]]]: ...
+def plan(settings: Settings, arguments: Arguments, save: bool, threads: int, /) -> Plan: ...
 def supported_isas() -> list[Isa]: ...
 def thread_limit() -> int: ...
 def set_thread_limit(threads: int, /) -> None: ...

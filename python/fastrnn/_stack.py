@@ -1,154 +1,86 @@
-"""Checks a stack of layers and flattens it into one record for each direction of each level."""
+"""Flattens a stack of layers into one record for each direction of each level."""
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable
 from typing import Any, TypeAlias
 
-import numpy as np
+from ._arrays import DType
+from ._layers import Array, Elman, Layers, describe, levels_of
 
-from ._arrays import DType, NumPyArray, is_tensor, readable, to_numpy
-from ._layers import (
-    ACTIVATIONS,
-    Bidirectional,
-    Elman,
-    Layers,
-    check_activation,
-    describe,
-    levels_of,
-)
+ALONE, FIRST_HALF, SECOND_HALF = range(3)
+"""A layer's place in its level. The second half of a `Bidirectional` always runs in reverse."""
 
-Record: TypeAlias = tuple[
-    NumPyArray, NumPyArray, NumPyArray | None, NumPyArray | None, int, bool, bool
-]
-"""w_ih, w_hh, b_ih, b_hh, the index of the activation, whether the layer runs in reverse, and
-whether it stands beside the layer before it. Plain tuples keep a small call within microseconds."""
-
-_FLOAT_TYPES = {kind: np.dtype(kind) for kind in (np.float32, np.float64)}
+Record: TypeAlias = tuple[Array, Array, Array | None, Array | None, str, bool, int]
+"""w_ih, w_hh, b_ih, b_hh, activation, reverse and place. Tuples keep a small call fast."""
 
 
 class Stack:
     """The layers of one call. It knows how they nest, and so how their states do."""
 
-    __slots__ = ("container", "dtype", "inputs", "outputs", "records", "sources", "tensors", "top")
+    __slots__ = ("container", "dtype", "given", "paired", "records", "tensors")
+
+    dtype: DType  # Set by `_weights`, which also converts `records` if need be.
 
     def __init__(self, layers: Layers) -> None:
         levels = levels_of(layers)
-        self.container: type | None = None
-        if levels is layers:
-            self.container = list if isinstance(layers, list) else tuple
+        self.container = None if levels is not layers else list if isinstance(layers, list) else tuple
+        self.paired = self.tensors = False
         self.records: list[Record] = []
-        self.sources: list[tuple[Any, ...]] = []  # The caller's own arrays, and the layer's flag.
-        self.outputs = 0
+        self.given = self.records
         for level in levels:
-            self.top = len(self.records)  # The first record of the top level.
-            if isinstance(level, Bidirectional):
+            if isinstance(level, Elman):
+                self.records.append(_record(level, ALONE))
+            else:
                 level.check()
-                first = self._add(level.forward, False, False)
-                self.outputs = first + self._add(level.backward, True, True)
-            else:
-                self.outputs = self._add(level, bool(level.reverse), False)
+                self.records += _record(level.forward, FIRST_HALF), _record(level.backward, SECOND_HALF)
+                self.paired = True
 
-    def _add(self, layer: Elman, reverse: bool, beside: bool) -> int:
-        source = w_ih, w_hh, b_ih, b_hh, _ = layer.w_ih, layer.w_hh, layer.b_ih, layer.b_hh, layer.reverse
-        records = self.records
-        if not records:
-            self.tensors = type(w_ih) is not np.ndarray and is_tensor(w_ih)
-        try:
-            if not records:
-                self.dtype = self._type_of(w_ih, "w_ih")
-            w_ih, w_hh = self._read(w_ih, "w_ih", 2), self._read(w_hh, "w_hh", 2)
-            units, inputs = w_ih.shape
-            if not units or not inputs:
-                raise ValueError(f"w_ih has shape {[units, inputs]}; expected no empty axis")
-            if not records:
-                self.inputs = inputs
-            elif inputs != (expected := records[-1][0].shape[1] if beside else self.outputs):
-                raise ValueError(
-                    f"w_ih has shape {[units, inputs]}; expected [H, {expected}], "
-                    f"since its input has {expected} features"
-                )
-            if w_hh.shape != (units, units):
-                raise ValueError(_mismatch("w_hh", w_hh, [units, units], w_ih))
-            if b_ih is not None and len(b_ih := self._read(b_ih, "b_ih", 1)) != units:
-                raise ValueError(_mismatch("b_ih", b_ih, [units], w_ih))
-            if b_hh is not None and len(b_hh := self._read(b_hh, "b_hh", 1)) != units:
-                raise ValueError(_mismatch("b_hh", b_hh, [units], w_ih))
-            check_activation(layer.activation)
-        except (TypeError, ValueError) as error:
-            raise type(error)(f"{self._name(layer, beside)}: {error}") from None
-        records.append((w_ih, w_hh, b_ih, b_hh, ACTIVATIONS.index(layer.activation), reverse, beside))
-        self.sources.append(source)
-        return units
+    def top(self) -> list[Record]:
+        return self.records[-2:] if self.records[-1][-1] == SECOND_HALF else self.records[-1:]
 
-    def _name(self, layer: Elman, beside: bool) -> str:
-        level = sum(not record[6] for record in self.records) - beside
-        name = f"layers[{level}]" if self.container else "layers"
-        return f"{name}.backward" if beside else name
-
-    def _type_of(self, array: Any, name: str) -> DType:
-        if not (is_tensor(array) if self.tensors else isinstance(array, np.ndarray)):
-            expected = "a NumPy array or a PyTorch tensor, the same for all layers"
-            raise TypeError(f"{name} is of type {type(array).__name__}; expected {expected}")
-        if self.tensors:
-            dtype = _FLOAT_TYPES.get(getattr(np, str(array.dtype).removeprefix("torch."), None))
-        else:
-            dtype = _FLOAT_TYPES.get(array.dtype.type)
-        if dtype is None:
-            raise TypeError(f"{name} has type {array.dtype}; expected float32 or float64")
-        return dtype
-
-    def _read(self, array: Any, name: str, rank: int) -> NumPyArray:
-        if type(array) is not np.ndarray or array.dtype is not self.dtype or self.tensors:
-            if (dtype := self._type_of(array, name)) != self.dtype:
-                raise TypeError(f"{name} has type {dtype}; expected {self.dtype}, as the first w_ih has")
-            array = to_numpy(array, name)
-        if array.ndim != rank:
-            raise ValueError(f"{name} has shape {list(array.shape)}; expected {rank} axes")
-        return readable(array, self.dtype)
-
-    def nest(self, flat: Sequence[Any], pair: Any = None) -> Any:
+    def nest(self, flat: list[Any], pair: Callable[[Any, Any], Any] | None = None) -> Any:
         """Arranges one item for each record as the layers are arranged."""
-        levels: list[Any] = []
-        for record, item in zip(self.records, flat, strict=True):
-            if record[6]:
-                levels[-1] = pair(levels[-1], item) if pair else (levels[-1], item)
-            else:
-                levels.append(item)
-        return self.container(levels) if self.container else levels[0]
+        if self.paired:
+            items, flat = flat, []
+            for (*_, place), item in zip(self.records, items, strict=True):
+                if place == SECOND_HALF:
+                    item = pair(flat.pop(), item) if pair else (flat.pop(), item)
+                flat.append(item)
+        return self.container(flat) if self.container else flat[0]
 
     def flatten(self, state: Any, name: str) -> list[tuple[Any, str]]:
         """The inverse of `nest`, with each item's name. None stands for all that is below it."""
-        paired = [False]
-        for record in self.records[1:]:
-            if record[6]:
-                paired[-1] = True
-            else:
-                paired.append(False)
+        places = [record[-1] for record in self.records if record[-1] != SECOND_HALF]
         levels = [(state, name)]
         if self.container:
-            levels = _split(state, len(paired), name, "layer", any(paired))
+            levels = _split(state, name, len(places), "layer", self.paired)
+        if not self.paired:
+            return levels
         return [
             item
-            for is_pair, level in zip(paired, levels, strict=True)
-            for item in (_split(level[0], 2, level[1], "direction", False) if is_pair else [level])
+            for place, level in zip(places, levels, strict=True)
+            for item in ([level] if place == ALONE else _split(*level, 2, "direction", False))
         ]
 
+    def name(self, index: int) -> str:
+        """How the caller would refer to a record's layer."""
+        places = [record[-1] for record in self.given[: index + 1]]
+        level = f"[{index - places.count(SECOND_HALF)}]" if self.container else ""
+        return f"layers{level}" + {ALONE: "", FIRST_HALF: ".forward", SECOND_HALF: ".backward"}[places[-1]]
 
-def _mismatch(name: str, array: NumPyArray, expected: list[int], w_ih: NumPyArray) -> str:
-    return (
-        f"{name} has shape {list(array.shape)}; expected {expected}, "
-        f"since w_ih is [H, I] = {list(w_ih.shape)}"
-    )
+
+def _record(layer: Elman, place: int) -> Record:
+    return layer.w_ih, layer.w_hh, layer.b_ih, layer.b_hh, layer.activation, layer.reverse, place
 
 
-def _split(state: Any, count: int, name: str, each: str, pairs: bool) -> list[tuple[Any, str]]:
+def _split(state: Any, name: str, count: int, each: str, pairs: bool) -> list[tuple[Any, str]]:
     if state is None:
         return [(None, name)] * count
-    if isinstance(state, list | tuple) and len(state) == count:
+    if isinstance(state, (list, tuple)) and len(state) == count:
         return [(item, f"{name}[{index}]") for index, item in enumerate(state)]
     message = f"{name} is {describe(state)}; expected a list or tuple of {count}, one for each {each}"
-    if getattr(state, "ndim", 0) >= 2:
+    if getattr(state, "ndim", 0) == 3:
         conversion = f"list(zip({name}[0::2], {name}[1::2]))" if pairs else f"list({name})"
-        message += f". A stacked state such as PyTorch's converts with {conversion}"
-    raise (ValueError if isinstance(state, list | tuple) or hasattr(state, "shape") else TypeError)(message)
+        message += f". PyTorch's stacked state converts with {conversion}"
+    raise ValueError(message)

@@ -12,9 +12,10 @@ from typing import Any
 import numpy as np
 
 from ._arrays import NumPyArray
-from ._call import Gradients, Output, States, read_arguments, run_backward, run_forward
-from ._layers import ACTIVATIONS, Array, Layers
-from ._stack import Record
+from ._call import Arguments, Gradients, Output, States, read_arguments, run_backward, run_forward
+from ._layers import Array, Layers
+from ._stack import SECOND_HALF, Record, Stack
+from ._weights import check_weights
 
 __all__ = ["backward", "forward"]
 
@@ -44,10 +45,10 @@ class _Direction:
     """One layer's pass over a batch. `counts` and `cuts` are [T, B]."""
 
     def __init__(self, record: Record, counts: NumPyArray, cuts: NumPyArray) -> None:
-        w_ih, w_hh, b_ih, b_hh, activation, self.reverse, _ = record
+        w_ih, w_hh, b_ih, b_hh, self.activation, reverse, place = record
+        self.reverse = reverse or place == SECOND_HALF
         self.w_ih, self.w_hh = w_ih.copy(), w_hh.copy()
         self.bias = sum(bias for bias in (b_ih, b_hh) if bias is not None)
-        self.activation = ACTIVATIONS[activation]
         self.counts = counts
         self.times = range(len(counts))[:: -1 if self.reverse else 1]
         self.restarts = _restarts_in_reverse(counts, cuts) if self.reverse else cuts
@@ -66,7 +67,7 @@ class _Direction:
         return self.y, h
 
     def backward(self, dy: NumPyArray, dstate: NumPyArray | None) -> list[NumPyArray]:
-        """The gradients of x, w_ih, w_hh, b_ih, b_hh and the initial state."""
+        """The gradients of x, the initial state, w_ih, w_hh, b_ih and b_hh."""
         dz = np.zeros_like(self.y)
         dh = np.zeros(dz.shape[1:], dz.dtype) if dstate is None else dstate.copy()
         for t in reversed(self.times):
@@ -78,7 +79,7 @@ class _Direction:
         dx = np.zeros_like(self.x)
         dx[self.counts] = counted @ self.w_ih
         dw_ih, dw_hh = counted.T @ self.x[self.counts], counted.T @ self.previous[self.counts]
-        return [dx, dw_ih, dw_hh, counted.sum(0), counted.sum(0), dh]
+        return [dx, dh, dw_ih, dw_hh, counted.sum(0), counted.sum(0)]
 
 
 def _cuts(counts: NumPyArray, reset: NumPyArray) -> NumPyArray:
@@ -109,50 +110,41 @@ def _arrange(array: NumPyArray, batch_first: bool) -> NumPyArray:
 
 
 class _NumPyBackend:
-    def forward(
-        self,
-        x: NumPyArray,
-        records: tuple[Record, ...],
-        states: States,
-        lengths: NumPyArray | None,
-        mask: NumPyArray | None,
-        reset: NumPyArray | None,
-        batch_first: bool,
-        sequences: bool,
-        save: bool,
-    ) -> list[Any]:
+    def forward(self, arguments: Arguments, batch_first: bool, sequences: bool, save: bool) -> tuple[Any, Any, list[Any], Any]:
+        x, records, states, lengths, mask, reset = arguments
         counts = np.ones(x.shape[:2], bool) if mask is None else mask.T.astype(bool)
         if lengths is not None:
             counts = np.arange(len(x))[:, None] < lengths
         cuts = np.zeros_like(counts) if reset is None else _cuts(counts, reset.T.astype(bool))
         levels: list[list[_Direction]] = []
         for record in records:
-            *_, beside = record
-            if not beside:
+            if record[-1] != SECOND_HALF:
                 levels.append([])
             levels[-1].append(_Direction(record, counts, cuts))
 
-        initial, finals = iter(states), []
+        initial, finals = iter(states or ()), []
         for level in levels:
-            results = [direction.forward(x, next(initial)) for direction in level]
+            results = [direction.forward(x, next(initial, None)) for direction in level]
             x = np.concatenate([y for y, _ in results], axis=-1)
             finals += [final for _, final in results]
         y = _arrange(x, batch_first) if sequences else None
-        return [y, _Saved(levels, batch_first) if save else None, *finals]
+        last = np.concatenate(finals[-len(levels[-1]) :], axis=-1)
+        return y, last, finals, _Saved(levels, batch_first) if save else None
 
-    def backward(self, saved: _Saved, dy: NumPyArray | None, dstates: States, input_grad: bool) -> list[Any]:
+    def backward(self, saved: _Saved, dy: NumPyArray | None, dstates: States, input_grad: bool) -> tuple[Any, list[Any], list[tuple[Any, ...]]]:
         if dy is None:
             dy = np.concatenate([np.zeros_like(top.y) for top in saved.levels[-1]], axis=-1)
-        final = reversed(dstates)
-        gradients: list[NumPyArray] = []
+        final = reversed(dstates or [])
+        dinitial, dweights = [], []
         for level in reversed(saved.levels):
             parts = np.split(dy, [len(first.w_hh) for first in level[:-1]], axis=-1)
             dy = np.zeros_like(level[0].x)
             for direction, part in zip(level[::-1], parts[::-1], strict=True):
-                dx, *own = direction.backward(part, next(final))
+                dx, dstate, *own = direction.backward(part, next(final, None))
                 dy += dx
-                gradients = own + gradients
-        return [_arrange(dy, saved.batch_first) if input_grad else None, *gradients]
+                dinitial.append(dstate)
+                dweights.append(tuple(own))
+        return _arrange(dy, saved.batch_first) if input_grad else None, dinitial[::-1], dweights[::-1]
 
 
 _backend = _NumPyBackend()
@@ -171,7 +163,9 @@ def forward(
     save: bool = True,
 ) -> Output:
     """As `fastrnn.forward`."""
-    stack, layout, arguments = read_arguments(x, layers, state, lengths, mask, reset, batch_first)
+    stack = Stack(layers)
+    check_weights(stack)
+    layout, arguments = read_arguments(stack, x, state, lengths, mask, reset, batch_first)
     return run_forward(_backend, stack, layout, arguments, sequences, save)
 
 

@@ -15,8 +15,7 @@ class Layout:
 
     __slots__ = ("batch_first", "batched", "sequences", "steps")
 
-    def __init__(self, x: NumPyArray, inputs: int, batch_first: bool) -> None:
-        shape = x.shape
+    def __init__(self, shape: tuple[int, ...], inputs: int, batch_first: bool) -> None:
         if len(shape) not in (2, 3) or shape[-1] != inputs:
             axes = "B, T" if batch_first else "T, B"
             message = f"x has shape {list(shape)}; expected [{axes}, {inputs}] or [T, {inputs}]"
@@ -24,9 +23,14 @@ class Layout:
                 message += "; x[..., None] adds the axis of features"
             raise ValueError(message)
         self.batched = len(shape) == 3
-        self.batch_first = self.batched and batch_first
-        self.steps = shape[self.batch_first]
-        self.sequences = shape[not self.batch_first] if self.batched else 1
+        self.batch_first = False
+        if not self.batched:
+            self.steps, self.sequences = shape[0], 1
+        elif batch_first:
+            self.sequences, self.steps, _ = shape
+            self.batch_first = True
+        else:
+            self.steps, self.sequences, _ = shape
 
     def time_major(self, array: NumPyArray) -> NumPyArray:
         if self.batch_first:
@@ -55,21 +59,21 @@ class Layout:
                 f"lengths has shape {list(lengths.shape)}; expected [{self.sequences}], one for "
                 f"each sequence{self._swap_hint(lengths.shape == (self.steps,))}"
             )
-        if lengths.dtype.kind == "f":
-            lengths = lengths.astype(np.float64)  # float16 cannot hold every T.
-            self._refuse_lengths(lengths, lengths != np.floor(lengths))
-        if lengths.size and (lengths.min() < 0 or int(min(lengths.max(), 2**62)) > self.steps):
-            self._refuse_lengths(lengths, (lengths < 0) | (lengths.astype(float) > self.steps))
-        return np.array(lengths, np.int64)
+        given = lengths.tolist()  # For a small batch, Python's numbers are faster than NumPy's.
+        whole = lengths.dtype.kind != "f" or all(map(float.is_integer, map(float, given)))
+        if given and not (whole and min(given) >= 0 and max(given) <= self.steps):
+            index = next(i for i, n in enumerate(given) if not (0 <= n <= self.steps and n == int(n)))
+            raise ValueError(
+                f"lengths[{index}] is {given[index]}; expected a whole number from 0 to T = {self.steps}"
+            )
+        return lengths.astype(np.int64)
 
-    def read_states(self, state: Any, stack: Stack, name: str) -> tuple[NumPyArray | None, ...]:
+    def read_states(self, state: Any, stack: Stack, name: str) -> list[NumPyArray | None]:
         """One [B, H] array, or None for zeros, for each of the stack's records."""
-        if state is None:
-            return (None,) * len(stack.records)
-        return tuple(
+        return [
             None if item is None else self.read_state(item, len(record[0]), stack.dtype, item_name)
             for record, (item, item_name) in zip(stack.records, stack.flatten(state, name), strict=True)
-        )
+        ]
 
     def read_state(self, value: Any, units: int, dtype: DType, name: str) -> NumPyArray:
         state = to_numpy(value, name)
@@ -93,13 +97,6 @@ class Layout:
             hint = self._swap_hint(array.shape == axes[::-1] + features)
             raise ValueError(f"{name} has shape {list(array.shape)}; expected {list(axes + features)}{hint}")
         return array
-
-    def _refuse_lengths(self, lengths: NumPyArray, wrong: NumPyArray) -> None:
-        if wrong.any():
-            index = wrong.argmax()
-            raise ValueError(
-                f"lengths[{index}] is {lengths[index]}; expected a whole number from 0 to T = {self.steps}"
-            )
 
     def _swap_hint(self, fits: bool) -> str:
         if not (fits and self.batched):
