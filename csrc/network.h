@@ -27,7 +27,7 @@ struct Pass {
 
 class Network {
  public:
-  explicit Network(Index inputs) : widths_{inputs} {}
+  explicit Network(Index inputs) : widths_{inputs}, widest_(inputs) {}
 
   // A layer is a level of its own, or one of the two halves of a bidirectional level.
   enum class Place { alone, first_half, second_half };
@@ -39,7 +39,8 @@ class Network {
 
   // The number of features that enter `level`; at `levels()`, that leave the stack.
   Index width(Index level) const { return widths_[level]; }
-  Index widest() const;
+  Index widest() const { return widest_; }
+  Index most_units() const { return most_units_; }
 
   const std::vector<Pass>& passes() const { return passes_; }
 
@@ -47,6 +48,7 @@ class Network {
   std::vector<Layer> layers_;
   std::vector<Index> widths_;
   std::vector<Pass> passes_;
+  Index widest_, most_units_ = 0;
 };
 
 }  // namespace fastrnn

@@ -15,7 +15,7 @@ constexpr double kStepCycles = 150;          // The latency of one step, however
 constexpr double kL2BytesPerCycle = 30, kL3BytesPerCycle = 16;
 constexpr double kPeerBytesPerCycle = 3;  // Reading what another core has just written.
 constexpr double kMeetingCycles = 800;
-constexpr double kStartCycles = 15'000, kStartCyclesPerThread = 1'000;
+constexpr double kStartCycles = 40'000, kStartCyclesPerThread = 1'000;
 
 // Estimates the time that a split of the threads takes.
 class CostModel {

@@ -1,6 +1,8 @@
 // Walks a group of runs through time, a block of whole steps at a time.
 #pragma once
 
+#include <algorithm>
+
 #include "runtime/memory.h"
 #include "schedule.h"
 
@@ -11,6 +13,9 @@ struct Step {
   Index row;        // Its first row, counted from the block's.
   Index runs;       // How many of the group's runs have this step.
   Index next_runs;  // The same for the step that the walk visits next.
+
+  Index continuing() const { return std::min(runs, next_runs); }  // The runs that have both.
+  bool is_odd() const { return number % 2; }
 };
 
 // Rows lie in order of time whichever way the walk goes, so every pass numbers them alike.

@@ -44,7 +44,7 @@ void dot_tile(const Product<T>& p, const T* const (&weights)[kDotColumns], Index
   for (Index m = 0; m < kRows; ++m) {
     FASTRNN_UNROLL
     for (Index n = 0; n < kDotColumns; n += kNarrowLanes<T>) {
-      const Narrow<T> start = load<16>(p.start[row + m] + column + n);
+      const Narrow<T> start = p.start ? load<16>(p.start[row + m] + column + n) : Narrow<T>{};
       store(p.c[row + m] + column + n, start + sum_each<T>(&sums[m][n]));
     }
   }
@@ -52,13 +52,13 @@ void dot_tile(const Product<T>& p, const T* const (&weights)[kDotColumns], Index
 
 }  // namespace detail
 
-// As `multiply`, with b given as its transpose w[column][k]. Needs a `start` and a depth of at least
+// As `multiply`, with b given as its transpose w[column][k]. Needs a depth of at least
 // one vector, and rounds the columns up to a multiple of four.
 template <class T>
 void multiply_by_dots(const Product<T>& p, Matrix<const T> w) {
   using detail::kDotColumns, detail::kDotRows;
   const Index strips = ceil_div(p.columns.size(), kDotColumns);
-  for (Index strip = 0; strip < strips; ++strip) {
+  for (Index strip = 0; strip < strips && p.rows > 0; ++strip) {
     const Index column = p.columns.begin + (p.right_to_left ? strips - 1 - strip : strip) * kDotColumns;
     const T* weights[kDotColumns];
     for (Index n = 0; n < kDotColumns; ++n) weights[n] = w[std::min(column + n, p.columns.end - 1)];

@@ -1,58 +1,102 @@
-// The outer loop that both engines share: threads to teams, teams to groups.
+// What the two engines share: their threads, the memory that both need, and the loop over groups.
 #pragma once
 
+#include <functional>
 #include <vector>
 
 #include "call.h"
 #include "cpu/blocks.h"
-#include "cpu/prefetch.h"
-#include "runtime/threads.h"
+#include "cpu/exchange.h"
+#include "cpu/handover.h"
+#include "cpu/pack.h"
 
-namespace fastrnn {
+namespace fastrnn::FASTRNN_ISA {
 
-// One thread's view of the group that its team is working on.
-struct Cursor {
-  Team& team;
-  int team_index;
-  const Group& group;
-  BlockWalk& walk;
-  Prefetcher& prefetcher;
-
-  const Block& block() const { return walk.current(); }
+// One thread's private memory.
+template <class T>
+struct Desk {
+  BlockWalk walk;
+  Prefetcher prefetcher;
+  T* blocks[2];  // A layer reads one and writes the other.
+  T* carries;    // For each layer, what one step's product hands to the next step.
 };
 
+// One thread's view of the group that its team is working on.
+template <class T>
+struct Cursor {
+  const Job& job;
+  int thread, team_index;
+  Team& team;
+  const Group& group;
+  Desk<T>& desk;
+  const Mailboxes<T>& mailboxes;
+  const Handover<T>& handover;
+
+  const Block& block() const { return desk.walk.current(); }
+  const Block& next_block() const { return desk.walk.upcoming(); }
+  Range all_rows() const { return {0, block().rows}; }
+  Range share(Index width) const { return share_of<T>(team, width); }
+
+  // The block's rows on either side of a layer: values going forward, gradients going back.
+  Matrix<T> below(const Layer& layer) const {
+    return {desk.blocks[layer.level % 2], spread_stride<T>(layer.inputs)};
+  }
+  Matrix<T> above(const Layer& layer) const {
+    return {desk.blocks[(layer.level + 1) % 2], spread_stride<T>(layer.units)};
+  }
+
+  // One row for each run.
+  Matrix<T> carry(Index layer) const {
+    const Index size = job.plan.group_size * spread_stride<T>(job.network.most_units());
+    return {desk.carries + layer * size, spread_stride<T>(job.network.layers()[layer].units)};
+  }
+};
+
+template <class T>
 class Driver {
  public:
-  void lay_out(Arena& arena, const Job& job) {
-    const Index block_rows = job.plan.block_rows;
-    job_ = &job;
-    threads_.clear();
+  // `hands_over` is whether rows need room between stages.
+  void lay_out(Arena& arena, const Job& job, bool hands_over) {
+    const Plan& plan = job.plan;
+    const Index threads = plan.teams * plan.members;
+    const Index block_size = plan.block_rows * spread_stride<T>(job.network.widest());
+    const Index carry_size = plan.group_size * spread_stride<T>(job.network.most_units());
     // Enough for every row of x and y, and of a few layers' tape.
-    const Index spans = job.plan.prefetch ? 4 * block_rows : 0;
-    for (int thread = 0; thread < job.plan.teams * job.plan.members; ++thread) {
-      threads_.push_back({BlockWalk(arena, block_rows), Prefetcher(arena, spans)});
+    const Index spans = plan.prefetch ? 4 * plan.block_rows : 0;
+    desks_.clear(), teams_.clear();
+    for (Index thread = 0; thread < threads; ++thread) {
+      if (threads > 1) arena.take<char>(kPageBytes);  // Hardware prefetchers stop at a page's end.
+      desks_.push_back({BlockWalk(arena, plan.block_rows),
+                        Prefetcher(arena, spans),
+                        {arena.take<T>(block_size), arena.take<T>(block_size)},
+                        arena.take<T>(carry_size * job.network.layers().size())});
+    }
+    for (int team = 0; team < plan.teams; ++team) {
+      teams_.push_back({Mailboxes<T>(arena, job), hands_over ? Handover<T>(arena, job, team) : Handover<T>()});
     }
   }
 
-  // Every thread calls `before(everyone)`, `each(cursor)` for its team's groups, then `after(everyone)`.
+  // Each thread calls `before(everyone)`, `each(cursor)` for its team's groups, and `after(everyone)`.
   template <class Before, class Each, class After>
-  void run(Before before, Each each, After after) const {
+  void run(const Job& job, Before before, Each each, After after) const {
     const auto body = [&](Worker& worker) {
       before(worker.everyone);
-      auto [walk, prefetcher] = threads_[worker.everyone.member()];
-      for (int team = worker.first_job; team < job_->plan.teams; team += worker.job_stride) {
-        for (const Group& group : job_->schedule.groups(team)) {
-          each(Cursor{worker.team, team, group, walk, prefetcher});
+      const int thread = worker.everyone.member();
+      Desk<T> desk = desks_[thread];
+      for (int team = worker.first_job; team < job.plan.teams; team += worker.job_stride) {
+        const auto& [mailboxes, handover] = teams_[team];
+        for (const Group& group : job.schedule.groups(team)) {
+          each(Cursor<T>{job, thread, team, worker.team, group, desk, mailboxes, handover});
         }
       }
       after(worker.everyone);
     };
-    run_in_teams(job_->plan.teams, job_->plan.members, std::cref(body));
+    run_in_teams(job.plan.teams, job.plan.members, std::cref(body));
   }
 
  private:
-  const Job* job_ = nullptr;
-  std::vector<std::pair<BlockWalk, Prefetcher>> threads_;
+  std::vector<Desk<T>> desks_;
+  std::vector<std::pair<Mailboxes<T>, Handover<T>>> teams_;
 };
 
-}  // namespace fastrnn
+}  // namespace fastrnn::FASTRNN_ISA

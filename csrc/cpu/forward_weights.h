@@ -3,47 +3,54 @@
 
 #include "call.h"
 #include "cpu/dots.h"
+#include "cpu/exchange.h"
 #include "cpu/pack.h"
 
 namespace fastrnn::FASTRNN_ISA {
 
 template <class T>
-class ForwardWeights {
+class ForwardMatrix {
  public:
-  ForwardWeights(Arena& arena, const Layer& layer, const Weights<const T>& given, Packing packing)
-      : layer_(layer),
-        given_(given),
-        w_ih_(packing.w_ih ? take_panels<T>(arena, layer.inputs, layer.units) : Panels<T>{}),
-        w_hh_(packing.w_hh ? take_panels<T>(arena, layer.units, layer.units) : Panels<T>{}),
-        bias_(arena.take<T>(layer.units)) {}
+  ForwardMatrix(Arena& arena, Matrix<const T> given, Index units, Index depth, bool packed)
+      : given_(given), depth_(depth), packed_(packed ? take_panels<T>(arena, depth, units) : Panels<T>{}) {}
 
   void prepare(Range units) const {
-    if (w_ih_) pack_transposed(w_ih_, given_.w_ih, layer_.inputs, units);
-    if (w_hh_) pack_transposed(w_hh_, given_.w_hh, layer_.units, units);
-    for (Index i = units.begin; i < units.end; ++i) {
-      bias_[i] = (given_.b_ih ? given_.b_ih[i] : 0) + (given_.b_hh ? given_.b_hh[i] : 0);
-    }
+    if (packed_) pack_transposed(packed_, given_, depth_, units);
   }
 
-  // sums = b_ih + b_hh + x * w_ih'
-  void start_sums(Matrix<T> sums, Matrix<const T> x, Index rows, Range units, Prefetcher& prefetcher) const {
-    apply({x, {bias_, 0}, sums, rows, layer_.inputs, units, prefetcher}, w_ih_, given_.w_ih);
+  void apply(const Product<T>& product) const {
+    packed_ ? multiply(product, packed_) : multiply_by_dots(product, given_);
   }
 
-  // sums += h * w_hh'
-  void add_recurrence(Matrix<T> sums, Matrix<const T> h, Index rows, Range units, bool right_to_left, Prefetcher& prefetcher) const {
-    apply({h, sums, sums, rows, layer_.units, units, prefetcher, right_to_left}, w_hh_, given_.w_hh);
+  void apply(const Product<T>& product, const Exchange<T>& operand) const {
+    if (packed_) return operand.complete_and_multiply(product, packed_);
+    operand.complete();
+    multiply_by_dots(product, given_);
   }
 
  private:
-  static void apply(const Product<T>& product, Panels<T> packed, Matrix<const T> given) {
-    packed ? multiply(product, packed) : multiply_by_dots(product, given);
+  Matrix<const T> given_;
+  Index depth_;
+  Panels<T> packed_;
+};
+
+template <class T>
+struct ForwardWeights {
+  ForwardWeights(Arena& arena, const Layer& layer, const Weights<const T>& given, Packing packing)
+      : w_ih(arena, given.w_ih, layer.units, layer.inputs, packing.w_ih),
+        w_hh(arena, given.w_hh, layer.units, layer.units, packing.w_hh),
+        bias(arena.take<T>(layer.units)) {}
+
+  void prepare(const Weights<const T>& given, Range units) const {
+    w_ih.prepare(units);
+    w_hh.prepare(units);
+    for (Index i = units.begin; i < units.end; ++i) {
+      bias[i] = (given.b_ih ? given.b_ih[i] : 0) + (given.b_hh ? given.b_hh[i] : 0);
+    }
   }
 
-  const Layer& layer_;
-  const Weights<const T>& given_;
-  Panels<T> w_ih_, w_hh_;
-  T* bias_;
+  ForwardMatrix<T> w_ih, w_hh;
+  T* bias;  // The sum of both.
 };
 
 }  // namespace fastrnn::FASTRNN_ISA

@@ -11,10 +11,10 @@ template <class T>
 class Handover {
  public:
   Handover() = default;
-  Handover(Arena& arena, const Job& job, const std::vector<Pass>& passes, int team) {
+  Handover(Arena& arena, const Job& job, int team) {
     Index rows = 0, widths[2] = {};
     for (const Group& group : job.schedule.groups(team)) rows = std::max(rows, group.rows);
-    for (const Pass& pass : passes) {
+    for (const Pass& pass : job.network.passes()) {
       Index& width = widths[pass.stage % 2];
       if (pass.stage > 0) width = std::max(width, job.network.layers()[pass.layers.begin].inputs);
     }

@@ -25,22 +25,21 @@ Panels<T> take_panels(Arena& arena, Index depth, Index columns) {
 // b[k][column] = w[k][column], or zero if there is no w.
 template <class T>
 void pack(Panels<T> b, Matrix<const T> w, Index depth, Range columns) {
+  const Index whole = columns.begin + (w ? columns.size() / kLanes<T> * kLanes<T> : 0);
   // A few rows at a time, so that the reads and the writes both use whole cache lines.
   constexpr Index kBand = 8;
-  for (Index first = 0; first < depth; first += kBand) {
-    const Index end = std::min(first + kBand, depth);
-    for (Index column = columns.begin; column < columns.end; column += kLanes<T>) {
-      const Matrix<T> panel{b.at(0, column), kLanes<T>};
-      if (w && column + kLanes<T> <= columns.end) {
-        for (Index k = first; k < end; ++k) store(panel[k], load(w[k] + column));
-        continue;
-      }
-      for (Index k = first; k < end; ++k) {
-        store(panel[k], Vec<T>{});
-        if (w) copy(panel[k], w[k] + column, columns.end - column);
-      }
+  for (Index first = 0; first < depth && whole > columns.begin; first += kBand) {
+    for (Index column = columns.begin; column < whole; column += kLanes<T>) {
+      T* const panel = b.at(0, column);
+      for (Index k = first; k < std::min(first + kBand, depth); ++k) store(panel + k * kLanes<T>, load(w[k] + column));
     }
   }
+  for (Index column = whole; column < columns.end; column += kLanes<T>) {
+    std::fill_n(b.at(0, column), depth * kLanes<T>, T{});
+  }
+  with_copier<T>(w ? columns.end - whole : 0, [&, panel = b.at(0, whole)](auto copy) {
+    for (Index k = 0; k < depth; ++k) copy(panel + k * kLanes<T>, w[k] + whole);
+  });
 }
 
 // b[k][column] = w[column][k].

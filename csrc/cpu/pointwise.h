@@ -8,20 +8,19 @@ namespace fastrnn::FASTRNN_ISA {
 
 template <class T>
 struct Pointwise {
-  // Turns `sums` into h, in place, and writes h to `state` too.
-  void (*forward)(Matrix<T> sums, Matrix<T> state, Index rows, Range units);
+  // Turns the input's sums into h, in place.
+  void (*forward)(Matrix<T> sums, Matrix<const T> recurrent_sums, Index rows, Range units);
   // Turns the gradient of the output into that of the sums, in place.
   void (*backward)(Matrix<T> gradient, Matrix<const T> state_gradient, Matrix<const T> h, Index rows,
                    Range units);
 };
 
 template <class Cell, class T>
-void forward_rows(Matrix<T> sums, Matrix<T> state, Index rows, Range units) {
+void forward_rows(Matrix<T> sums, Matrix<const T> recurrent_sums, Index rows, Range units) {
   for (Index row = 0; row < rows; ++row) {
     for (Index unit = units.begin; unit < units.end; unit += kLanes<T>) {
-      const Vec<T> h = Cell::forward(load(sums[row] + unit));
-      store(sums[row] + unit, h);
-      store(state[row] + unit, h);
+      const Vec<T> z = load(sums[row] + unit) + load(recurrent_sums[row] + unit);
+      store(sums[row] + unit, Cell::forward(z));
     }
   }
 }

@@ -17,10 +17,9 @@ class Prefetcher {
 
   void clear() { next_ = count_ = 0; }
 
-  // `array` is a Matrix or BlockRows, and may be absent.
   template <class Rows>
   void add(Rows array, Range rows, Range columns) {
-    for (Index row = rows.begin; array && row < rows.end; ++row) {
+    for (Index row = rows.begin; row < rows.end; ++row) {
       const auto begin = reinterpret_cast<const char*>(array[row] + columns.begin);
       const auto end = reinterpret_cast<const char*>(array[row] + columns.end);
       if (count_ > 0 && spans_[count_ - 1].end == begin) {

@@ -6,33 +6,41 @@
 
 #include "call.h"
 #include "cpu/blocks.h"
+#include "cpu/prefetch.h"
 #include "runtime/threads.h"
 #include "simd/vec.h"
 
 namespace fastrnn::FASTRNN_ISA {
 
-// A block's rows in a larger array, which is either the caller's or in the schedule's row order.
+// A block's rows in one of the caller's arrays.
+template <class T>
+struct ScatteredRows {
+  Sequences<T> array;
+  const Position* positions;
+
+  T* operator[](Index row) const { return array.at(positions[row].time, positions[row].sequence); }
+};
+
+// A block's rows in a larger array: the caller's, or one that holds a group's rows in order.
 template <class T>
 class BlockRows {
  public:
-  BlockRows(Sequences<T> array, const Block& block)
-      : array_(array), positions_(block.positions) {}
-  BlockRows(Matrix<T> group_rows, const Block& block)
-      : array_{group_rows.from(block.first_row).data, group_rows.stride, 0} {}
+  BlockRows(Sequences<T> array, const Block& block, Index column = 0)
+      : scattered_{array.from(column), block.positions} {}
+  BlockRows(Matrix<T> group_rows, const Block& block, Index column = 0)
+      : ordered_(group_rows.from(block.first_row, column)) {}
 
-  explicit operator bool() const { return bool(array_); }
-  T* operator[](Index row) const {
-    return positions_ ? array_.at(positions_[row].time, positions_[row].sequence) : array_.at(row, 0);
-  }
-  BlockRows from_column(Index column) const {
-    BlockRows shifted = *this;
-    if (array_) shifted.array_.data += column;
-    return shifted;
+  // Calls `body` with something that is indexed by row. Returns whether there is an array at all.
+  template <class Body>
+  FASTRNN_INLINE bool visit(Body body) const {
+    if (ordered_) body(ordered_);
+    if (scattered_.array) body(scattered_);
+    return ordered_ || scattered_.array;
   }
 
  private:
-  Sequences<T> array_;
-  const Position* positions_ = nullptr;
+  ScatteredRows<T> scattered_{};
+  Matrix<T> ordered_;
 };
 
 // A member's part of a row: whole cache lines, so that members never write to the same one.
@@ -41,24 +49,44 @@ Range share_of(const Team& team, Index width) {
   return team.share(width, kLineElements<T>);
 }
 
+// For our own rows, which have room for whole vectors.
+template <class T>
+FASTRNN_INLINE void clear_padded(T* row, Range columns) {
+  if (columns.size() > kLanes<T>) return std::fill(row + columns.begin, row + columns.end, T{});
+  if (columns.size() > 0) store(row + columns.begin, Vec<T>{});
+}
+
 // Writes zeros if there is no source.
 template <class T>
 FASTRNN_INLINE void copy_row(T* to, const std::remove_const_t<T>* from, Range columns) {
-  if (from) return copy(to + columns.begin, from + columns.begin, columns.size());
-  std::fill(to + columns.begin, to + columns.end, T{});
+  if (!from) return std::fill(to + columns.begin, to + columns.end, T{});
+  with_copier<T>(columns.size(), [&](auto copy) { copy(to + columns.begin, from + columns.begin); });
 }
 
-// Either side is a Matrix or BlockRows. An absent source is zeros; an absent target is skipped.
+// Either side is a Matrix or ScatteredRows.
 template <class To, class From>
 void copy_rows(To to, From from, Range rows, Range columns) {
-  if (!to) return;
-  if (!from) {
-    for (Index row = rows.begin; row < rows.end; ++row) std::fill_n(to[row] + columns.begin, columns.size(), 0);
-    return;
-  }
-  for (Index row = rows.begin; row < rows.end; ++row) {
-    copy(to[row] + columns.begin, from[row] + columns.begin, columns.size());
-  }
+  with_copier<std::remove_pointer_t<decltype(to[0])>>(columns.size(), [=](auto copy) {
+    for (Index row = rows.begin; row < rows.end; ++row) copy(to[row] + columns.begin, from[row] + columns.begin);
+  });
+}
+
+// An absent source is zeros.
+template <class T, class Source>
+void gather(Matrix<T> to, const BlockRows<Source>& source, Range rows, Range columns) {
+  if (source.visit([&](auto from) { copy_rows(to, from, rows, columns); })) return;
+  for (Index row = rows.begin; row < rows.end; ++row) clear_padded(to[row], columns);
+}
+
+// An absent target is skipped.
+template <class T>
+void scatter(const BlockRows<T>& target, Matrix<T> from, Range rows, Range columns) {
+  target.visit([&](auto to) { copy_rows(to, from, rows, columns); });
+}
+
+template <class T>
+void prefetch_later(Prefetcher& prefetcher, const BlockRows<T>& array, Range rows, Range columns) {
+  array.visit([&](auto indexed) { prefetcher.add(indexed, rows, columns); });
 }
 
 // A run's row of a [B, H] array of states, or null for zeros.

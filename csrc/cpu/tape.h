@@ -41,6 +41,7 @@ struct Tape {
     const SavedLayer& saved = layers[index];
     pack(saved.w_ih, given.weights.w_ih, layer.units, share_of<T>(everyone, layer.inputs));
     pack(saved.w_hh, given.weights.w_hh, layer.units, share_of<T>(everyone, layer.units));
+    if (!layer.has_state) return;
     copy_rows(saved.initial_state, given.initial_state, everyone.share(job.schedule.sequences()), {0, layer.units});
   }
 };

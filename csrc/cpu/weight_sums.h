@@ -11,6 +11,16 @@
 
 namespace fastrnn::FASTRNN_ISA {
 
+// A block's gradients of the sums z, and the units whose weights this thread is to update.
+template <class T>
+struct SumsBlock {
+  Matrix<const T> dz;
+  Index rows;
+  Range units;
+  bool first;  // The first block starts the sums, so that they need no clearing.
+  Prefetcher& prefetcher;
+};
+
 template <class T>
 class WeightSums {
  public:
@@ -23,11 +33,11 @@ class WeightSums {
         bias_(arena.take<double>(units_)),
         edge_(arena.take_matrix<T>(units_, kLanes<T>)) {}
 
-  // Adds a block to the sums of some units or, if it is the `first`, starts them with it.
-  void add_block(Matrix<const T> dz, Panels<T> x, Panels<T> previous_h, Index rows, Range units,
-                 bool first, Prefetcher& prefetcher) const {
-    add_product(w_ih_, inputs_, dz, x, rows, units, first, prefetcher);
-    add_product(w_hh_, units_, dz, previous_h, rows, units, first, prefetcher);
+  void add_to_w_ih(const SumsBlock<T>& block, Panels<T> x) const { add_product(w_ih_, inputs_, block, x); }
+  void add_to_w_hh(const SumsBlock<T>& block, Panels<T> previous_h) const { add_product(w_hh_, units_, block, previous_h); }
+
+  void add_to_bias(const SumsBlock<T>& block) const {
+    const auto& [dz, rows, units, first, prefetcher] = block;
     if (first) std::fill(bias_ + units.begin, bias_ + units.end, 0.0);
     for (Index unit = units.begin; unit < units.end; unit += kLanes<T>) {
       const Vec<T> sums = column_sums(dz.from(0, unit), rows);
@@ -53,8 +63,8 @@ class WeightSums {
 
  private:
   // sums[unit][column] += dz[row][unit] * operand[row][column], over the rows.
-  void add_product(Matrix<T> sums, Index columns, Matrix<const T> dz, Panels<T> operand, Index rows,
-                   Range units, bool first, Prefetcher& prefetcher) const {
+  void add_product(Matrix<T> sums, Index columns, const SumsBlock<T>& block, Panels<T> operand) const {
+    const auto& [dz, rows, units, first, prefetcher] = block;
     const Matrix<const T> a = dz.from(0, units.begin);
     const Matrix<T> c = sums.from(units.begin);
     const Index whole = columns / kLanes<T> * kLanes<T>;

@@ -10,7 +10,7 @@ namespace fastrnn {
 // Narrowest first. Baseline is SSE2 on x86-64 and NEON on Arm.
 enum class Isa { baseline, avx2, avx512 };
 
-constexpr Index kCacheLine = 64;
+constexpr Index kCacheLine = 64, kPageBytes = 4096;
 
 constexpr int vector_bytes(Isa isa) { return 16 << static_cast<int>(isa); }
 

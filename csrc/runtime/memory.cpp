@@ -12,7 +12,7 @@
 namespace fastrnn {
 namespace {
 
-constexpr Index kPage = 4 << 10, kHugePage = 2 << 20;
+constexpr Index kHugePage = 2 << 20;
 // Spares may total kMostKept, but give way to new memory until only kAlwaysKept is left. So they
 // never raise the peak use of memory by more than that.
 constexpr Index kAlwaysKept = 32 << 20, kMostKept = 1 << 30;
@@ -134,9 +134,9 @@ Buffer::~Buffer() {
 }
 
 void Buffer::touch(Index share, Index shares) const {
-  const Index unit = capacity_ >= kHugePage ? kHugePage : kPage, units = ceil_div(bytes_, unit);
+  const Index unit = capacity_ >= kHugePage ? kHugePage : kPageBytes, units = ceil_div(bytes_, unit);
   const Index end = std::min(bytes_, units * (share + 1) / shares * unit);
-  for (Index at = units * share / shares * unit; at < end; at += kPage) data_[at] = 0;
+  for (Index at = units * share / shares * unit; at < end; at += kPageBytes) data_[at] = 0;
 }
 
 }  // namespace fastrnn

@@ -52,13 +52,12 @@ int thread_limit() {
 
 void set_thread_limit(int threads) { chosen_limit.store(threads, std::memory_order_relaxed); }
 
-void Team::meet_others() {
+void Team::wait_for_others() const {
   // Past this, the awaited thread is probably waiting for our core.
   constexpr int kPatientSpins = 1000;
-  arrivals_[member_].count.store(++meetings_, std::memory_order_release);
   int spins = 0;
   for (int other = 0; other < members_; ++other) {
-    while (arrivals_[other].count.load(std::memory_order_acquire) < meetings_) {
+    while (other != member_ && arrivals_[other].count.load(std::memory_order_acquire) < meetings_) {
       if (spins < kPatientSpins) {
         ++spins;
         spin_pause();

@@ -20,8 +20,8 @@ void set_thread_limit(int threads);
 // One thread's place among threads that wait for each other.
 class Team {
  public:
-  // How many meetings a member has arrived at. Processors fetch cache lines in pairs.
-  struct alignas(128) Arrivals {
+  // How many meetings a member has arrived at. Spaced out, since processors fetch nearby lines too.
+  struct alignas(512) Arrivals {
     std::atomic<std::uint64_t> count{0};
   };
 
@@ -30,22 +30,32 @@ class Team {
 
   int member() const { return member_; }
   int members() const { return members_; }
+  std::uint64_t meetings() const { return meetings_; }
 
-  // This member's part of [0, count), cut at multiples of `unit`.
-  Range share(Index count, Index unit = 1) const {
-    if (members_ == 1) return {0, count};
+  // A member's part of [0, count), cut at multiples of `unit`.
+  Range share_of(int member, Index count, Index unit) const {
     const Index units = ceil_div(count, unit);
-    const auto cut = [&](Index member) { return std::min(count, units * member / members_ * unit); };
-    return {cut(member_), cut(member_ + 1)};
+    const auto cut = [&](Index index) { return std::min(count, units * index / members_ * unit); };
+    return members_ == 1 ? Range{0, count} : Range{cut(member), cut(member + 1)};
   }
+  Range share(Index count, Index unit = 1) const { return share_of(member_, count, unit); }
 
-  // Returns when every member has called it; their earlier writes are then visible.
-  void meet() {
-    if (members_ > 1) meet_others();
+  // A meeting has two halves, so that a member can do other work between them. When `wait` returns,
+  // every member has arrived, and what they wrote before that is visible.
+  void arrive() {
+    if (members_ > 1) arrivals_[member_].count.store(++meetings_, std::memory_order_release);
+  }
+  void wait() const {
+    if (members_ > 1) wait_for_others();
+  }
+  void meet() { arrive(), wait(); }
+
+  void prefetch_arrivals() const {
+    for (int other = 0; other < members_; ++other) __builtin_prefetch(&arrivals_[other]);
   }
 
  private:
-  void meet_others();
+  void wait_for_others() const;
 
   Arrivals* arrivals_;
   int member_, members_;

@@ -52,25 +52,24 @@ FASTRNN_INLINE void store(T* to, V value) {
   *reinterpret_cast<typename VectorOf<T, sizeof(V)>::Unaligned*>(to) = value;
 }
 
-// Copies fewer than 2 * kBytes bytes as two overlapping moves. This beats a call to memcpy, and
-// AMD's masked stores.
-template <std::size_t kBytes, class T>
-FASTRNN_INLINE void copy_short(T* to, const T* from, Index count) {
-  constexpr Index kCount = kBytes / sizeof(T);
-  if constexpr (kCount > 0) {
-    if (count < kCount) return copy_short<kBytes / 2>(to, from, count);
-    std::memcpy(to, from, kBytes);
-    if constexpr (kCount > 1) std::memcpy(to + count - kCount, from + count - kCount, kBytes);
+// Calls `body` with a function that copies exactly `count` elements, so that a loop over rows
+// chooses its method once. The last move overlaps the one before, which beats a call to memcpy on
+// short rows, and AMD's masked stores.
+template <class T, int kBytes = kVectorBytes, class Body>
+FASTRNN_INLINE void with_copier(Index count, Body body) {
+  constexpr Index kMove = kBytes / sizeof(T);
+  if (count >= kMove) {
+    body([last = count - kMove](T* to, const T* from) {
+      if constexpr (kBytes == kVectorBytes) {
+        for (Index i = 0; i < last; i += kMove) store(to + i, load(from + i));
+      } else if constexpr (kMove > 1) {
+        store(to, load<kBytes>(from));
+      }
+      store(to + last, load<kBytes>(from + last));
+    });
+  } else if constexpr (kMove > 1) {
+    with_copier<T, kBytes / 2>(count, body);
   }
-}
-
-// Touches exactly `count` elements on both sides.
-template <class T>
-FASTRNN_INLINE void copy(T* to, const T* from, Index count) {
-  if (count < kLanes<T>) return copy_short<kVectorBytes / 2>(to, from, count);
-  const Index last = count - kLanes<T>;
-  for (Index i = 0; i < last; i += kLanes<T>) store(to + i, load(from + i));
-  store(to + last, load(from + last));
 }
 
 }  // namespace fastrnn::FASTRNN_ISA
