@@ -24,7 +24,7 @@ template <Index kRows, class T>
 void dot_tile(const Product<T>& p, const T* const (&weights)[kDotColumns], Index row, Index column) {
   Vec<T> sums[kRows][kDotColumns] = {};
   const Matrix<const T> a = p.a.from(row);
-  const auto add = [&](Index k, auto read) __attribute__((always_inline)) {
+  const auto add = [&](Index k, auto read) FASTRNN_INLINE_LAMBDA {
     Vec<T> inputs[kRows];
     FASTRNN_UNROLL
     for (Index m = 0; m < kRows; ++m) inputs[m] = read(a[m] + k);

@@ -60,30 +60,33 @@ class Exchange {
 
  private:
   void multiply_in_parts(const Product<T>& p, Panels<T> b) const {
-    const auto sum_over = [&](Range depth, Range columns, Matrix<const T> start) {
+    const auto sum_over = [&](Range depth, Range columns, Matrix<const T> start) FASTRNN_INLINE_LAMBDA {
       multiply(Product<T>{p.a.from(0, depth.begin), start, p.c, p.rows, depth.size(), columns, p.prefetcher, p.right_to_left}, b.from(depth.begin));
     };
     const Range own = p.columns;
     const Index middle = std::min(own.end, own.begin + round_up(own.size() / 2, 2 * kLineElements<T>));
     sum_over(own, {own.begin, middle}, p.start);
-    prefetch();  // The others have probably posted by now. Any sooner, lines would cross twice.
+    // The others have probably posted by now. Fetched any sooner, their lines would cross twice.
+    for_each_other([&](Matrix<T> box, Range) FASTRNN_INLINE_LAMBDA { prefetch_box</*kToWrite=*/false>(box); });
+    team_.prefetch_arrivals();
     sum_over(own, {middle, own.end}, p.start);
     complete();
+    // The others have read this member's last post, so it can take those lines back for the next.
+    prefetch_box</*kToWrite=*/true>(mailboxes_.of(team_.member(), own, !odd_));
     sum_over({0, own.begin}, own, p.c);
     sum_over({own.end, width_}, own, p.c);
   }
 
-  void prefetch() const {
+  // Must be inlined all the way: GCC drops a call to a function that only prefetches.
+  template <bool kToWrite>
+  FASTRNN_INLINE void prefetch_box(Matrix<T> box) const {
     constexpr Index kMostLines = 16;
-    for_each_other([&](Matrix<T> box, Range) {
-      const Index count = std::min(rows_ * box.stride, kMostLines * kLineElements<T>);
-      for (Index i = 0; i < count; i += kLineElements<T>) __builtin_prefetch(box.data + i);
-    });
-    team_.prefetch_arrivals();
+    const Index count = std::min(rows_ * box.stride, kMostLines * kLineElements<T>);
+    for (Index i = 0; i < count; i += kLineElements<T>) __builtin_prefetch(box.data + i, kToWrite);
   }
 
   template <class Body>
-  void for_each_other(Body body) const {
+  FASTRNN_INLINE void for_each_other(Body body) const {
     for (int member = 0; member < team_.members(); ++member) {
       if (member == team_.member()) continue;
       const Range columns = team_.share_of(member, width_, kLineElements<T>);

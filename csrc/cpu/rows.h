@@ -107,9 +107,15 @@ void clear_gaps(const Result<T>& result, Index width, const Schedule& schedule, 
   if (!result.values) return;
   touch_together(result.memory, everyone);
   const std::vector<Gap>& gaps = schedule.gaps();
-  for (std::size_t i = everyone.member(); i < gaps.size(); i += everyone.members()) {
-    for (Index t = gaps[i].steps.begin; t < gaps[i].steps.end; ++t) {
-      std::fill_n(result.values.at(t, gaps[i].sequence), width, T{});
+  // Shared out by time, and a few steps at once, so that writes stay close together in any layout.
+  const Range share = everyone.share(schedule.steps());
+  const Index stretch = std::max<Index>(8, ceil_div(share.size(), 64));
+  for (Index first = share.begin; first < share.end; first += stretch) {
+    for (const Gap& gap : gaps) {
+      const Index end = std::min({gap.steps.end, first + stretch, share.end});
+      for (Index t = std::max(first, gap.steps.begin); t < end; ++t) {
+        std::fill_n(result.values.at(t, gap.sequence), width, T{});
+      }
     }
   }
 }

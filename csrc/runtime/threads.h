@@ -34,9 +34,10 @@ class Team {
 
   // A member's part of [0, count), cut at multiples of `unit`.
   Range share_of(int member, Index count, Index unit) const {
+    if (members_ == 1) return {0, count};
     const Index units = ceil_div(count, unit);
     const auto cut = [&](Index index) { return std::min(count, units * index / members_ * unit); };
-    return members_ == 1 ? Range{0, count} : Range{cut(member), cut(member + 1)};
+    return {cut(member), cut(member + 1)};
   }
   Range share(Index count, Index unit = 1) const { return share_of(member_, count, unit); }
 
@@ -50,7 +51,7 @@ class Team {
   }
   void meet() { arrive(), wait(); }
 
-  void prefetch_arrivals() const {
+  [[gnu::always_inline]] void prefetch_arrivals() const {
     for (int other = 0; other < members_; ++other) __builtin_prefetch(&arrivals_[other]);
   }
 

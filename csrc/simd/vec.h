@@ -11,6 +11,7 @@
 #include "views.h"
 
 #define FASTRNN_INLINE inline __attribute__((always_inline))
+#define FASTRNN_INLINE_LAMBDA __attribute__((always_inline))
 #define FASTRNN_UNROLL _Pragma("GCC unroll 32")
 
 namespace fastrnn::FASTRNN_ISA {
