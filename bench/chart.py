@@ -38,7 +38,9 @@ def write_chart(path: Path, setup: dict[str, str], results: Sequence[Result]) ->
     axes.invert_yaxis()
     axes.margins(x=0.25, y=0.02)
     axes.set_xlabel("speed relative to the best rival" if compared else "% of peak")
-    axes.set_title(f"fastrnn on {setup['processor']}, {setup['instruction set']}, {setup['threads']} threads")
+    axes.set_title(
+        f"fastrnn on {setup['processor']}, {setup['instruction set']}, {setup['threads']} threads"
+    )
     axes.spines[["top", "right"]].set_visible(False)
     axes.legend(frameon=False, loc="lower right")
     figure.savefig(path, dpi=120)

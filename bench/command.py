@@ -37,7 +37,9 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     changes.add_argument("--dtype", choices=["float32", "float64"])
     method = parser.add_argument_group("method")
     method.add_argument("--mode", choices=get_args(Mode), help="(default: both)")
-    method.add_argument("--rivals", nargs="*", choices=list(rivals.NEEDS), help="(default: all that are installed)")
+    method.add_argument(
+        "--rivals", nargs="*", choices=list(rivals.NEEDS), help="(default: all that are installed)"
+    )
     method.add_argument("--threads", type=at_least(1), metavar="N", help="for every library")
     method.add_argument("--rounds", type=at_least(1), default=5, metavar="N", help="(default: 5)")
     output = parser.add_argument_group("output")
@@ -80,7 +82,9 @@ def _workload(text: str) -> Workload:
         return NAMED[text]
     sizes = text.split(",")
     if len(sizes) != 4:
-        raise argparse.ArgumentTypeError(f"{text!r} is neither T,B,I,H nor one of {', '.join(NAMED)}")
+        raise argparse.ArgumentTypeError(
+            f"{text!r} is neither T,B,I,H nor one of {', '.join(NAMED)}"
+        )
     steps, batch, inputs, units = map(at_least(1), sizes)
     return Workload(text, steps, batch, inputs, units)
 

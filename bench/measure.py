@@ -9,11 +9,8 @@ from statistics import median
 
 import numpy as np
 
-from .. import _native, get_num_threads
-from .._call import read_arguments
+from .. import _cpu, _native, get_num_threads
 from .._cpu import backend
-from .._stack import Stack
-from .._weights import check_weights
 from .contender import Contender, Mode, check_agreement
 from .workloads import Problem, Workload
 
@@ -102,14 +99,16 @@ def _limit_seconds(w: Workload, mode: Mode, peak_flops: float) -> float:
         return arithmetic
     matrix_bytes = w.units**2 * np.dtype(w.dtype).itemsize
     sweeps = (w.steps - 1) * w.levels * w.directions * (2 if mode == "train" else 1)
-    return max(arithmetic, sweeps * matrix_bytes / _native.cache_rate(backend.settings, matrix_bytes))
+    return max(
+        arithmetic, sweeps * matrix_bytes / _native.cache_rate(backend.settings, matrix_bytes)
+    )
 
 
 def _describe_plan(problem: Problem, mode: Mode) -> str:
-    stack = Stack(problem.layers)
-    check_weights(stack)
-    _, arguments = read_arguments(stack, problem.x, None, problem.lengths, None, None, problem.workload.batch_first)
-    plan = _native.plan(backend.settings, arguments, mode == "train", get_num_threads())
+    x, training = problem.swap_if_batch_first(problem.x), mode == "train"
+    plan = _cpu.plan(
+        x, problem.layers, problem.lengths, training, get_num_threads(), backend.settings
+    )
     packed = [matrix for layer in plan.packed for matrix in layer]
     return (
         f"{plan.isa.name}, {plan.teams} teams of {plan.members}, groups of {plan.group_size}, "

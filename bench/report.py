@@ -11,7 +11,9 @@ from statistics import geometric_mean
 from .measure import Result
 
 _ROW = "{:<9} {:<5} {:>10} {:>10} {:<16} {:>7} {:>7}  {}"
-HEADER = _ROW.format("workload", "mode", "fastrnn ms", "rival ms", "best rival", "ratio", "of peak", "T,B,I,H")
+HEADER = _ROW.format(
+    "workload", "mode", "fastrnn ms", "rival ms", "best rival", "ratio", "of peak", "T,B,I,H"
+)
 
 
 def _milliseconds(seconds: float) -> str:

@@ -116,7 +116,9 @@ class Problem:
         generator = np.random.default_rng(1)
         self.cells = [
             [
-                Elman.random(inputs, w.units, dtype=w.dtype, seed=generator, activation=w.activation)
+                Elman.random(
+                    inputs, w.units, dtype=w.dtype, seed=generator, activation=w.activation
+                )
                 for _ in range(w.directions)
             ]
             for inputs in w.level_inputs

@@ -35,7 +35,8 @@ class CostModel {
     const double mean_length = 1.0 * schedule_.rows() / std::max<Index>(schedule_.runs(), 1);
     const double rows = std::max(steps, mean_length * ceil_div(schedule_.runs(), teams));
     double total = teams * members > 1 ? kStartCycles + kStartCyclesPerThread * teams * members : 0;
-    for (const Layer& layer : network_.layers()) total += layer_cycles(layer, rows, steps, teams, members);
+    for (const Layer& layer : network_.layers())
+      total += layer_cycles(layer, rows, steps, teams, members);
     return total;
   }
 
@@ -139,8 +140,10 @@ Plan make_plan(const Network& network, const Schedule& schedule, Index element_b
   plan.members = overrides.members.value_or(plan.members);
 
   const Index row_bytes = network.widest() * element_bytes;
-  const Index group_size = overrides.group_size.value_or(choose_group_size(network, schedule.runs(), plan.teams, training));
-  const Index block_rows = overrides.block_rows.value_or(choose_block_rows(row_bytes, machine.l2_bytes));
+  const Index group_size = overrides.group_size.value_or(
+      choose_group_size(network, schedule.runs(), plan.teams, training));
+  const Index block_rows =
+      overrides.block_rows.value_or(choose_block_rows(row_bytes, machine.l2_bytes));
   plan.group_size = std::clamp<Index>(schedule.runs(), 1, group_size);
   plan.block_rows = std::max(std::min(block_rows, schedule.rows()), plan.group_size);
   plan.prefetch = overrides.prefetch.value_or(schedule.rows() > 4 * machine.l2_bytes / row_bytes);
@@ -152,7 +155,8 @@ Plan make_plan(const Network& network, const Schedule& schedule, Index element_b
   for (const Layer& layer : network.layers()) {
     // A first step from a zero state has no recurrent product.
     const Index recurrent_rows = schedule.rows() - (layer.has_state ? 0 : schedule.runs());
-    plan.packing.push_back({packs(schedule.rows(), layer.inputs), packs(recurrent_rows, layer.units)});
+    plan.packing.push_back(
+        {packs(schedule.rows(), layer.inputs), packs(recurrent_rows, layer.units)});
   }
   return plan;
 }

@@ -23,11 +23,11 @@ struct Packing {
 
 struct Plan {
   Isa isa;
-  int teams;    // Teams split the batch and never wait for each other.
-  int members;  // A team's threads split the units and meet at every step.
-  Index group_size;     // Runs that advance together.
+  int teams;         // Teams split the batch and never wait for each other.
+  int members;       // A team's threads split the units and meet at every step.
+  Index group_size;  // Runs that advance together.
   Index block_rows;  // The size of a block of time.
-  bool prefetch;        // Whether the rows are too many to be in cache already.
+  bool prefetch;     // Whether the rows are too many to be in cache already.
   std::vector<Packing> packing;
 };
 

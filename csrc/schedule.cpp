@@ -25,7 +25,9 @@ bool even_out(Hand& heavy, Hand& light) {
   Run *given = nullptr, *taken = nullptr;
   auto other = light.runs.begin();
   for (Run& run : heavy.runs) {
-    const auto left_over = [&](const Run& in_return) { return std::abs(excess - 2 * (run.length - in_return.length)); };
+    const auto left_over = [&](const Run& in_return) {
+      return std::abs(excess - 2 * (run.length - in_return.length));
+    };
     if (other == light.runs.end()) break;
     while (other + 1 != light.runs.end() && left_over(other[1]) <= left_over(*other)) ++other;
     if (left_over(*other) < best) best = left_over(*other), given = &run, taken = &*other;
@@ -34,7 +36,8 @@ bool even_out(Hand& heavy, Hand& light) {
   heavy.rows -= given->length - taken->length;
   light.rows += given->length - taken->length;
   std::swap(*given, *taken);
-  for (Hand* hand : {&heavy, &light}) std::stable_sort(hand->runs.begin(), hand->runs.end(), longer);
+  for (Hand* hand : {&heavy, &light})
+    std::stable_sort(hand->runs.begin(), hand->runs.end(), longer);
   return true;
 }
 

@@ -15,7 +15,7 @@ namespace fastrnn {
 // Which steps count. At most one of `lengths` and `mask` is given.
 struct Batch {
   Index steps = 0, sequences = 0;
-  const std::int64_t* lengths = nullptr;  // [B], each from 0 to T
+  const std::int64_t* lengths = nullptr;   // [B], each from 0 to T
   Matrix<const std::uint8_t> mask, reset;  // [B, T]
 };
 
@@ -67,7 +67,8 @@ class Schedule {
 
   // The positions of one step of a group's first `runs` runs.
   void locate(const Group& group, Index step, Index runs, Position* positions) const {
-    for (Index i = 0; i < runs; ++i) positions[i] = {group.runs[i].first + step, group.runs[i].sequence};
+    for (Index i = 0; i < runs; ++i)
+      positions[i] = {group.runs[i].first + step, group.runs[i].sequence};
     if (times_.empty()) return;
     for (Index i = 0; i < runs; ++i) positions[i].time = times_[positions[i].time];
   }

@@ -138,11 +138,11 @@ def _draw_layers(rng, size, dtype):
     return levels[0] if len(levels) == 1 and rng.random() < 0.5 else levels
 
 
-def _draw(rng, dtype, widest):
+def _draw(rng, dtype, widest, longest, most_sequences):
     def log_uniform(most):
         return int(np.exp(rng.uniform(0, np.log(most + 1))))
 
-    steps, batch = log_uniform(24), log_uniform(30)
+    steps, batch = log_uniform(longest), log_uniform(most_sequences)
     layers = _draw_layers(rng, lambda: log_uniform(widest), dtype)
     options = {"batch_first": rng.random() < 0.3}
     axes = (batch, steps) if options["batch_first"] else (steps, batch)
@@ -161,13 +161,14 @@ def _draw(rng, dtype, widest):
     return problem
 
 
-def draw_problem(seed, dtype=np.float32, widest=100):
+def draw_problem(seed, dtype=np.float32, widest=100, longest=24, most_sequences=30):
     """A problem with any mix of features, and its exact results.
 
     Problems with a relu input next to zero are drawn again: rounding would decide their gradient.
     """
     for attempt in itertools.count():
-        problem, margins = _draw(np.random.default_rng([seed, attempt]), dtype, widest), [1]
+        rng = np.random.default_rng([seed, attempt])
+        problem, margins = _draw(rng, dtype, widest, longest, most_sequences), [1]
 
         def watched_relu(z, margins=margins):
             margins.append(np.abs(z[z != 0]).min(initial=1))
@@ -177,6 +178,45 @@ def draw_problem(seed, dtype=np.float32, widest=100):
             exact = problem.exact()
         if min(margins) > 1e-5:
             return problem, exact
+
+
+def torch_twin(rnn, steps, batch, lengths=None):
+    """A problem with the weights of a torch.nn.RNN, and a function that solves it with PyTorch."""
+    import torch
+    from torch.nn.utils.rnn import pack_padded_sequence, pad_packed_sequence
+
+    cells = [
+        Elman(*(array.detach().numpy() for array in arrays), activation=rnn.nonlinearity)
+        for arrays in rnn.all_weights
+    ]
+    layers = list(map(Bidirectional, cells[0::2], cells[1::2])) if rnn.bidirectional else cells
+    problem = make_problem(layers, steps, batch, lengths=lengths)
+    del problem.seeds["dlast"]
+
+    def stacked(state):
+        return torch.tensor(np.stack(list(named(h=state).values())))
+
+    def nested(state):
+        state = state.detach().numpy()
+        return list(zip(state[0::2], state[1::2], strict=True)) if rnn.bidirectional else [*state]
+
+    def solve():
+        x = torch.tensor(problem.x, requires_grad=True)
+        h0 = stacked(problem.options["state"]).requires_grad_()
+        y, h = rnn(pack_padded_sequence(x, lengths, enforce_sorted=False) if lengths else x, h0)
+        y = pad_packed_sequence(y)[0] if lengths else y
+        seeds = [torch.tensor(problem.seeds["dy"]), stacked(problem.seeds["dstate"])]
+        dx, dh0, *dweights = torch.autograd.grad([y, h], [x, h0, *rnn.parameters()], seeds)
+        return named(
+            y=y.detach().numpy(),
+            last=np.hstack(h.detach().numpy()[-1 - rnn.bidirectional :]),
+            state=nested(h),
+            dx=dx.numpy(),
+            dstate=nested(dh0),
+            dweights=[gradient.numpy() for gradient in dweights],
+        )
+
+    return problem, solve
 
 
 def run_python(script, **options):

@@ -32,7 +32,9 @@ def build_model(problem: Problem, with_lengths: bool) -> tuple[bytes, dict[str, 
         kind = helper.np_dtype_to_tensor_dtype(array.dtype)
         return helper.make_tensor_value_info(name, kind, array.shape)
 
-    feed = {"x": problem.x} | ({"lengths": problem.lengths.astype(np.int32)} if with_lengths else {})
+    feed = {"x": problem.x} | (
+        {"lengths": problem.lengths.astype(np.int32)} if with_lengths else {}
+    )
     value = swap_if_batch_first("x")
     for level in problem.cells:
         value = node(

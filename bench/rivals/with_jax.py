@@ -8,6 +8,7 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 
+from ... import parameters
 from ..contender import Contender
 from ..workloads import Problem
 
@@ -39,7 +40,7 @@ def contenders(problem: Problem, threads: int, skips_padding: bool) -> Iterator[
         return problem.swap_if_batch_first(x)
 
     weights = [
-        [[jnp.asarray(getattr(cell, name).T) for name in cell.array_names] for cell in level]
+        [[jnp.asarray(array.T) for array in parameters(cell)] for cell in level]
         for level in problem.cells
     ]
     x, dy = jnp.asarray(problem.x), jnp.asarray(problem.dy)
@@ -52,7 +53,9 @@ def contenders(problem: Problem, threads: int, skips_padding: bool) -> Iterator[
         return gradients
 
     name = "JAX masked" if skips_padding else "JAX"
-    yield Contender(name, "infer", lambda: [infer(x, weights).block_until_ready()], list, skips_padding)
+    yield Contender(
+        name, "infer", lambda: [infer(x, weights).block_until_ready()], list, skips_padding
+    )
     yield Contender(
         name,
         "train",

@@ -52,7 +52,9 @@ class States {
 class Arguments {
  public:
   explicit Arguments(py::handle tuple)
-      : items_(tuple, kArguments, "arguments"), records_(items_[kRecords], kAnySize, "layers"), states_(items_[kStates], records_.size()) {}
+      : items_(tuple, kArguments, "arguments"),
+        records_(items_[kRecords], kAnySize, "layers"),
+        states_(items_[kStates], records_.size()) {}
 
   bool is_single() const { return py::isinstance<py::array_t<float, 0>>(items_[kX]); }
 
@@ -60,15 +62,28 @@ class Arguments {
   template <class T>
   Job read(ForwardCall<T>& call, int threads, const Settings& settings) const {
     const py::array x = checked_array<T>(items_[kX], {kAnySize, kAnySize, kAnySize}, "x");
-    Job job{read_layers(call, x.shape(1), x.shape(2)), Schedule(read_batch(x.shape(0), x.shape(1))), {}, {}};
+    Job job{read_layers(call, x.shape(1), x.shape(2)),
+            Schedule(read_batch(x.shape(0), x.shape(1))),
+            {},
+            {}};
     call.x = read_sequences<T>(x, job.schedule, x.shape(2), "x");
-    job.plan = make_plan(job.network, job.schedule, sizeof(T), call.save, {settings.isa, threads, settings.l2_bytes}, settings.overrides);
+    job.plan = make_plan(job.network, job.schedule, sizeof(T), call.save,
+                         {settings.isa, threads, settings.l2_bytes}, settings.overrides);
     return job;
   }
 
  private:
   enum Argument { kX, kRecords, kStates, kLengths, kMask, kReset, kArguments };
-  enum Field { kInputWeights, kRecurrentWeights, kInputBias, kRecurrentBias, kActivation, kReverse, kPlace, kFields };
+  enum Field {
+    kInputWeights,
+    kRecurrentWeights,
+    kInputBias,
+    kRecurrentBias,
+    kActivation,
+    kReverse,
+    kPlace,
+    kFields
+  };
 
   template <class T>
   Network read_layers(ForwardCall<T>& call, Index sequences, Index inputs) const {
@@ -78,12 +93,14 @@ class Arguments {
     for (Index i = 0; i < records_.size(); ++i) {
       require(PyTuple_CheckExact(records_[i].ptr()), "layers");
       const Items record(records_[i], kFields, "layers");
-      const Index units = checked_array<T>(record[kRecurrentWeights], {kAnySize, kAnySize}, "w_hh").shape(0);
+      const Index units =
+          checked_array<T>(record[kRecurrentWeights], {kAnySize, kAnySize}, "w_hh").shape(0);
       require(units > 0 && !record[kInputWeights].is_none(), "w_ih");
       place = read_place(record[kPlace], place);
       const bool reverse = place == Network::Place::second_half || is_true(record[kReverse]);
       const Matrix<const T> state = states_.read<T>(i, sequences, units);
-      const Layer& layer = network.add(units, read_activation(record[kActivation]), reverse, bool(state), place);
+      const Layer& layer =
+          network.add(units, read_activation(record[kActivation]), reverse, bool(state), place);
       call.layers.push_back({{read_matrix<T>(record[kInputWeights], units, layer.inputs, "w_ih"),
                               read_matrix<T>(record[kRecurrentWeights], units, units, "w_hh"),
                               read_vector<T>(record[kInputBias], units, "b_ih"),
@@ -95,7 +112,8 @@ class Arguments {
   }
 
   Batch read_batch(Index steps, Index sequences) const {
-    const Batch batch{steps, sequences, read_vector<std::int64_t>(items_[kLengths], sequences, "lengths"),
+    const Batch batch{steps, sequences,
+                      read_vector<std::int64_t>(items_[kLengths], sequences, "lengths"),
                       read_matrix<std::uint8_t>(items_[kMask], sequences, steps, "mask"),
                       read_matrix<std::uint8_t>(items_[kReset], sequences, steps, "reset")};
     checked_size(steps + 1, sequences);
@@ -111,15 +129,21 @@ class Arguments {
   }
 
   static Network::Place read_place(py::handle number, Network::Place previous) {
+    int overflow;
     require(PyLong_CheckExact(number.ptr()), "place");
-    const auto place = static_cast<Network::Place>(number.cast<int>());
+    const auto place =
+        static_cast<Network::Place>(PyLong_AsLongAndOverflow(number.ptr(), &overflow));
     const bool owed = previous == Network::Place::first_half;
-    require(owed ? place == Network::Place::second_half : place == Network::Place::alone || place == Network::Place::first_half, "place");
+    require(owed ? place == Network::Place::second_half
+                 : place == Network::Place::alone || place == Network::Place::first_half,
+            "place");
     return place;
   }
 
   static Activation read_activation(py::handle name) {
-    const auto is = [&](const char* text) { return PyUnicode_CompareWithASCIIString(name.ptr(), text) == 0; };
+    const auto is = [&](const char* text) {
+      return PyUnicode_CompareWithASCIIString(name.ptr(), text) == 0;
+    };
     require(PyUnicode_Check(name.ptr()), "activation");
     if (is("tanh")) return Activation::tanh;
     if (is("relu")) return Activation::relu;

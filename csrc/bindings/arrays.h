@@ -16,7 +16,8 @@ namespace py = pybind11;
 using NumPy = py::detail::npy_api;
 
 inline void require(bool condition, const char* name) {
-  if (!condition) throw py::value_error(std::string(name) + " has an unexpected type, shape or value");
+  if (!condition)
+    throw py::value_error(std::string(name) + " has an unexpected type, shape or value");
 }
 
 constexpr Index kAnySize = -1;
@@ -31,7 +32,9 @@ py::array checked_array(py::handle object, std::initializer_list<Index> shape, c
   for (Index axis = 0; axis < rank; ++axis) {
     require(shape.begin()[axis] == kAnySize || shape.begin()[axis] == array.shape()[axis], name);
   }
-  require(array.strides()[rank - 1] == sizeof(T) || array.shape()[rank - 1] == 1 || array.size() == 0, name);
+  require(
+      array.strides()[rank - 1] == sizeof(T) || array.shape()[rank - 1] == 1 || array.size() == 0,
+      name);
   return array;
 }
 
@@ -56,9 +59,11 @@ Matrix<const T> read_matrix(py::handle object, Index rows, Index columns, const 
 }
 
 template <class T>
-Sequences<const T> read_sequences(py::handle object, const Schedule& schedule, Index width, const char* name) {
+Sequences<const T> read_sequences(py::handle object, const Schedule& schedule, Index width,
+                                  const char* name) {
   if (object.is_none()) return {};
-  const py::array array = checked_array<T>(object, {schedule.steps(), schedule.sequences(), width}, name);
+  const py::array array =
+      checked_array<T>(object, {schedule.steps(), schedule.sequences(), width}, name);
   return {static_cast<const T*>(array.data()), stride_of<T>(array, 0), stride_of<T>(array, 1)};
 }
 
@@ -71,7 +76,8 @@ struct NewArray {
     for (const Index size : shape) bytes = checked_size(bytes, size);
     if (bytes >= Buffer::kSmallestMapped) {
       auto buffer = std::make_unique<Buffer>(bytes);
-      const py::capsule owner(buffer.get(), [](void* owned) { delete static_cast<Buffer*>(owned); });
+      const py::capsule owner(buffer.get(),
+                              [](void* owned) { delete static_cast<Buffer*>(owned); });
       memory = buffer.release();
       array = py::array_t<T>(shape, reinterpret_cast<T*>(memory->data()), owner);
     } else {  // py::array_t's constructor would double the cost of a small array.
@@ -97,7 +103,9 @@ template <class T>
 py::object new_sequences(Result<T>& view, const Schedule& schedule, Index width, bool batch_first) {
   const Index steps = schedule.steps(), sequences = schedule.sequences();
   const NewArray<T> result{batch_first ? sequences : steps, batch_first ? steps : sequences, width};
-  view = {{result.data, batch_first ? width : sequences * width, batch_first ? steps * width : width}, result.memory};
+  view = {
+      {result.data, batch_first ? width : sequences * width, batch_first ? steps * width : width},
+      result.memory};
   return result.array;
 }
 

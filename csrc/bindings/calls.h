@@ -36,7 +36,8 @@ py::object join_last(const Job& job, const ForwardCall<T>& call) {
   const NewArray<T> last{job.schedule.sequences(), network.width(network.levels())};
   for (std::size_t i = 0; i < call.layers.size(); ++i) {
     const Layer& layer = network.layers()[i];
-    for (Index row = 0; layer.level + 1 == network.levels() && row < job.schedule.sequences(); ++row) {
+    for (Index row = 0; layer.level + 1 == network.levels() && row < job.schedule.sequences();
+         ++row) {
       std::copy_n(call.layers[i].final_state[row], layer.units, last.matrix()[row] + layer.column);
     }
   }
@@ -45,13 +46,16 @@ py::object join_last(const Job& job, const ForwardCall<T>& call) {
 
 // See `Backend` in python/fastrnn/_call.py for what these two return.
 template <class T>
-py::tuple forward(const Settings& settings, const Arguments& arguments, bool batch_first, bool sequences, bool save) {
+py::tuple forward(const Settings& settings, const Arguments& arguments, bool batch_first,
+                  bool sequences, bool save) {
   ForwardCall<T> call{{}, {}, {}, save};
   Job job = arguments.read(call, thread_limit(), settings);
   job.schedule.deal(job.plan.teams, job.plan.group_size);
   const Network& network = job.network;
 
-  const py::object y = sequences ? new_sequences(call.y, job.schedule, network.width(network.levels()), batch_first) : py::none();
+  const py::object y =
+      sequences ? new_sequences(call.y, job.schedule, network.width(network.levels()), batch_first)
+                : py::none();
   const py::list finals(call.layers.size());
   for (std::size_t i = 0; i < call.layers.size(); ++i) {
     const NewArray<T> state{job.schedule.sequences(), network.layers()[i].units};
@@ -63,7 +67,9 @@ py::tuple forward(const Settings& settings, const Arguments& arguments, bool bat
     engine<T>(job.plan.isa).forward(job, call);
   }
   const py::object last = join_last(job, call);
-  return py::make_tuple(y, last, finals, save ? Saved{std::move(job), std::is_same_v<T, float>, batch_first}.wrap() : py::none());
+  return py::make_tuple(
+      y, last, finals,
+      save ? Saved{std::move(job), std::is_same_v<T, float>, batch_first}.wrap() : py::none());
 }
 
 template <class T>
@@ -72,16 +78,20 @@ py::tuple backward(const Saved& saved, py::handle dy, py::handle dstates, bool i
   const Schedule& schedule = saved.job.schedule;
   const Index layers = network.layers().size();
   const States final_gradients(dstates, layers);
-  BackwardCall<T> call{read_sequences<T>(dy, schedule, network.width(network.levels()), "dy"), {}, {}};
+  BackwardCall<T> call{
+      read_sequences<T>(dy, schedule, network.width(network.levels()), "dy"), {}, {}};
 
-  const py::object dx = input_grad ? new_sequences(call.dx, schedule, network.width(0), saved.batch_first) : py::none();
+  const py::object dx = input_grad
+                            ? new_sequences(call.dx, schedule, network.width(0), saved.batch_first)
+                            : py::none();
   const py::list dinitial(layers), dweights(layers);
   for (Index i = 0; i < layers; ++i) {
     const Index inputs = network.layers()[i].inputs, units = network.layers()[i].units;
     const NewArray<T> w_ih{units, inputs}, w_hh{units, units}, b_ih{units}, b_hh{units};
     const NewArray<T> state{schedule.sequences(), units};
     call.layers.push_back({{w_ih.matrix(), w_hh.matrix(), b_ih.data, b_hh.data},
-                           final_gradients.read<T>(i, schedule.sequences(), units), state.matrix()});
+                           final_gradients.read<T>(i, schedule.sequences(), units),
+                           state.matrix()});
     dinitial[i] = state.array;
     dweights[i] = py::make_tuple(w_ih.array, w_hh.array, b_ih.array, b_hh.array);
   }

@@ -9,25 +9,33 @@ namespace {
 
 constexpr int kMostThreads = 4096;
 
-Settings make_settings(std::optional<Isa> isa, std::optional<Index> l2_bytes, std::optional<int> teams,
-                       std::optional<int> members, std::optional<Index> group_size,
-                       std::optional<Index> block_rows, std::optional<bool> pack, std::optional<bool> prefetch) {
+Settings make_settings(std::optional<Isa> isa, std::optional<Index> l2_bytes,
+                       std::optional<int> teams, std::optional<int> members,
+                       std::optional<Index> group_size, std::optional<Index> block_rows,
+                       std::optional<bool> pack, std::optional<bool> prefetch) {
   const Isa widest = supported_isas().back();
   require(isa.value_or(widest) >= Isa::baseline && isa.value_or(widest) <= widest, "isa");
   require(teams.value_or(1) > 0 && members.value_or(1) > 0 &&
-              Index{teams.value_or(1)} * members.value_or(1) <= kMostThreads, "teams or members");
+              Index{teams.value_or(1)} * members.value_or(1) <= kMostThreads,
+          "teams or members");
   require(group_size.value_or(1) > 0 && block_rows.value_or(1) > 0, "group_size or block_rows");
-  return {widest, l2_bytes.value_or(l2_cache_bytes()), {isa, teams, members, group_size, block_rows, pack, prefetch}};
+  return {widest,
+          l2_bytes.value_or(l2_cache_bytes()),
+          {isa, teams, members, group_size, block_rows, pack, prefetch}};
 }
 
 void bind_plan(py::module_& module) {
-  py::enum_<Isa>(module, "Isa").value("baseline", Isa::baseline).value("avx2", Isa::avx2).value("avx512", Isa::avx512);
+  py::enum_<Isa>(module, "Isa")
+      .value("baseline", Isa::baseline)
+      .value("avx2", Isa::avx2)
+      .value("avx512", Isa::avx512);
   module.def("supported_isas", supported_isas);
 
   const auto unset = [](const char* name) { return py::arg(name) = py::none(); };
   py::class_<Settings>(module, "Settings")
       .def(py::init(&make_settings), py::kw_only(), unset("isa"), unset("l2_bytes"), unset("teams"),
-           unset("members"), unset("group_size"), unset("block_rows"), unset("pack"), unset("prefetch"))
+           unset("members"), unset("group_size"), unset("block_rows"), unset("pack"),
+           unset("prefetch"))
       .def_property_readonly("isa", &Settings::allowed_isa);
 
   py::class_<Plan>(module, "Plan")
@@ -45,11 +53,14 @@ void bind_plan(py::module_& module) {
 }
 
 void bind_calls(py::module_& module) {
-  module.def("forward", [](const Settings& settings, py::handle tuple, bool batch_first, bool sequences, bool save) {
+  module.def("forward", [](const Settings& settings, py::handle tuple, bool batch_first,
+                           bool sequences, bool save) {
     const Arguments arguments(tuple);
-    return (arguments.is_single() ? forward<float> : forward<double>)(settings, arguments, batch_first, sequences, save);
+    return (arguments.is_single() ? forward<float> : forward<double>)(settings, arguments,
+                                                                      batch_first, sequences, save);
   });
-  module.def("backward", [](py::handle capsule, py::handle dy, py::handle dstates, bool input_grad) {
+  module.def("backward", [](py::handle capsule, py::handle dy, py::handle dstates,
+                            bool input_grad) {
     const Saved& saved = Saved::unwrap(capsule);
     return (saved.is_single ? backward<float> : backward<double>)(saved, dy, dstates, input_grad);
   });
@@ -61,7 +72,9 @@ void bind_calls(py::module_& module) {
 }
 
 void bind_limits(py::module_& module) {
-  module.def("peak_flops", [](const Settings& settings) { return engine<float>(settings.allowed_isa()).peak_flops(thread_limit()); });
+  module.def("peak_flops", [](const Settings& settings) {
+    return engine<float>(settings.allowed_isa()).peak_flops(thread_limit());
+  });
   module.def("cache_rate", [](const Settings& settings, Index bytes) {
     require(bytes > 0, "bytes");
     return engine<float>(settings.allowed_isa()).cache_rate(thread_limit(), checked_size(bytes, 1));

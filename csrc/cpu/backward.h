@@ -15,7 +15,8 @@ namespace fastrnn::FASTRNN_ISA {
 template <class T>
 class Backward {
  public:
-  Backward(const Job& job, const BackwardCall<T>& call) : job_(job), call_(call), layers_(job.network.layers()) {
+  Backward(const Job& job, const BackwardCall<T>& call)
+      : job_(job), call_(call), layers_(job.network.layers()) {
     Arena saved(job.tape.data());
     tape_.lay_out(saved, job);
     workspace_ = Arena::allocate([&](Arena& arena) { lay_out(arena); });
@@ -24,7 +25,10 @@ class Backward {
   void run() const {
     const std::vector<Pass>& passes = job_.network.passes();
     driver_.run(
-        job_, [this](Team& everyone) { clear_gaps(call_.dx, job_.network.width(0), job_.schedule, everyone); },
+        job_,
+        [this](Team& everyone) {
+          clear_gaps(call_.dx, job_.network.width(0), job_.schedule, everyone);
+        },
         [&](const Cursor<T>& at) {
           for (auto pass = passes.rbegin(); pass != passes.rend(); ++pass) run_pass(at, *pass);
         },
@@ -97,7 +101,9 @@ class Backward {
       const Matrix<T> dz = gradient.from(step.row);
       differentiate(dz, carry, h.from(step.row), step.runs, units);
       Exchange<T>(at.team, at.mailboxes, dz, step.runs, layer.units)
-          .complete_and_multiply({dz, {}, carry, step.runs, layer.units, units, at.desk.prefetcher, step.is_odd()}, tape_.layers[index].w_hh);
+          .complete_and_multiply(
+              {dz, {}, carry, step.runs, layer.units, units, at.desk.prefetcher, step.is_odd()},
+              tape_.layers[index].w_hh);
     }
   }
 
@@ -106,7 +112,8 @@ class Backward {
     const Block& block = at.block();
     const WeightSums<T>& sums = sums_of(at.team_index, index);
     const bool first = block.is_first && &at.group == job_.schedule.groups(at.team_index).data();
-    const SumsBlock<T> dz{at.above(layer), block.rows, at.share(layer.units), first, at.desk.prefetcher};
+    const SumsBlock<T> dz{at.above(layer), block.rows, at.share(layer.units), first,
+                          at.desk.prefetcher};
     const Panels<T> operand = operands_[at.thread];
     pack(operand, saved_input(at, layer, block), block.rows, {0, layer.inputs});
     sums.add_to_w_ih(dz, operand);
@@ -126,7 +133,8 @@ class Backward {
       pack(operand.from(step.row), h.from(previous), step.continuing(), units);
       for (Index i = step.continuing(); i < step.runs; ++i) {
         const Run& run = at.group.runs[i];
-        pack(operand.from(step.row + i), {state_of(run, initial, run.takes_state(layer.reverse)), 0}, 1, units);
+        pack(operand.from(step.row + i),
+             {state_of(run, initial, run.takes_state(layer.reverse)), 0}, 1, units);
       }
     }
   }
@@ -140,7 +148,9 @@ class Backward {
     // The second half of a bidirectional level has gone first, and left its part in the target.
     const bool adds = layer.column + layer.units < job_.network.width(layer.level + 1);
     if (adds) gather(dx, target(at, pass), at.all_rows(), inputs);
-    multiply(Product<T>{at.above(layer), adds ? dx : Matrix<T>{}, dx, at.block().rows, layer.units, inputs, at.desk.prefetcher}, tape_.layers[index].w_ih);
+    multiply(Product<T>{at.above(layer), adds ? dx : Matrix<T>{}, dx, at.block().rows, layer.units,
+                        inputs, at.desk.prefetcher},
+             tape_.layers[index].w_ih);
     if (index == pass.layers.begin) scatter(target(at, pass), dx, at.all_rows(), inputs);
   }
 
@@ -179,7 +189,9 @@ class Backward {
     return tape_.levels[layer.level + 1].from(at.group.first_row + block.first_row, layer.column);
   }
 
-  const WeightSums<T>& sums_of(int team, Index layer) const { return sums_[team * layers_.size() + layer]; }
+  const WeightSums<T>& sums_of(int team, Index layer) const {
+    return sums_[team * layers_.size() + layer];
+  }
 
   void total_weight_sums(Team& everyone) const {
     everyone.meet();

@@ -21,7 +21,8 @@ FASTRNN_INLINE auto tail_lanes(Index depth) {
 }
 
 template <Index kRows, class T>
-void dot_tile(const Product<T>& p, const T* const (&weights)[kDotColumns], Index row, Index column) {
+void dot_tile(const Product<T>& p, const T* const (&weights)[kDotColumns], Index row,
+              Index column) {
   Vec<T> sums[kRows][kDotColumns] = {};
   const Matrix<const T> a = p.a.from(row);
   const auto add = [&](Index k, auto read) FASTRNN_INLINE_LAMBDA {
@@ -59,7 +60,8 @@ void multiply_by_dots(const Product<T>& p, Matrix<const T> w) {
   using detail::kDotColumns, detail::kDotRows;
   const Index strips = ceil_div(p.columns.size(), kDotColumns);
   for (Index strip = 0; strip < strips && p.rows > 0; ++strip) {
-    const Index column = p.columns.begin + (p.right_to_left ? strips - 1 - strip : strip) * kDotColumns;
+    const Index column =
+        p.columns.begin + (p.right_to_left ? strips - 1 - strip : strip) * kDotColumns;
     const T* weights[kDotColumns];
     for (Index n = 0; n < kDotColumns; ++n) weights[n] = w[std::min(column + n, p.columns.end - 1)];
     Index row = 0;

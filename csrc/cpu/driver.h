@@ -72,11 +72,13 @@ class Driver {
                         arena.take<T>(carry_size * job.network.layers().size())});
     }
     for (int team = 0; team < plan.teams; ++team) {
-      teams_.push_back({Mailboxes<T>(arena, job), hands_over ? Handover<T>(arena, job, team) : Handover<T>()});
+      teams_.push_back(
+          {Mailboxes<T>(arena, job), hands_over ? Handover<T>(arena, job, team) : Handover<T>()});
     }
   }
 
-  // Each thread calls `before(everyone)`, `each(cursor)` for its team's groups, and `after(everyone)`.
+  // Each thread calls `before(everyone)`, `each(cursor)` for its team's groups, and
+  // `after(everyone)`.
   template <class Before, class Each, class After>
   void run(const Job& job, Before before, Each each, After after) const {
     const auto body = [&](Worker& worker) {

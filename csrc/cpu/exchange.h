@@ -37,10 +37,16 @@ class Exchange {
  public:
   // Posts this member's share.
   Exchange(Team& team, const Mailboxes<T>& mailboxes, Matrix<T> values, Index rows, Index width)
-      : team_(team), mailboxes_(mailboxes), values_(values), rows_(rows), width_(width), odd_(team.meetings() % 2) {
+      : team_(team),
+        mailboxes_(mailboxes),
+        values_(values),
+        rows_(rows),
+        width_(width),
+        odd_(team.meetings() % 2) {
     if (team.members() == 1) return;
     const Range own = share_of<T>(team, width);
-    copy_rows(mailboxes.of(team.member(), own, odd_), values.from(0, own.begin), {0, rows}, {0, own.size()});
+    copy_rows(mailboxes.of(team.member(), own, odd_), values.from(0, own.begin), {0, rows},
+              {0, own.size()});
     team.arrive();
   }
 
@@ -60,14 +66,19 @@ class Exchange {
 
  private:
   void multiply_in_parts(const Product<T>& p, Panels<T> b) const {
-    const auto sum_over = [&](Range depth, Range columns, Matrix<const T> start) FASTRNN_INLINE_LAMBDA {
-      multiply(Product<T>{p.a.from(0, depth.begin), start, p.c, p.rows, depth.size(), columns, p.prefetcher, p.right_to_left}, b.from(depth.begin));
+    const auto sum_over = [&](Range depth, Range columns,
+                              Matrix<const T> start) FASTRNN_INLINE_LAMBDA {
+      multiply(Product<T>{p.a.from(0, depth.begin), start, p.c, p.rows, depth.size(), columns,
+                          p.prefetcher, p.right_to_left},
+               b.from(depth.begin));
     };
     const Range own = p.columns;
-    const Index middle = std::min(own.end, own.begin + round_up(own.size() / 2, 2 * kLineElements<T>));
+    const Index middle =
+        std::min(own.end, own.begin + round_up(own.size() / 2, 2 * kLineElements<T>));
     sum_over(own, {own.begin, middle}, p.start);
     // The others have probably posted by now. Fetched any sooner, their lines would cross twice.
-    for_each_other([&](Matrix<T> box, Range) FASTRNN_INLINE_LAMBDA { prefetch_box</*kToWrite=*/false>(box); });
+    for_each_other([&](Matrix<T> box, Range)
+                       FASTRNN_INLINE_LAMBDA { prefetch_box</*kToWrite=*/false>(box); });
     team_.prefetch_arrivals();
     sum_over(own, {middle, own.end}, p.start);
     complete();

@@ -1,6 +1,6 @@
-// The forward engine. For each group of runs, each pass and each block of time, a thread gathers the
-// input and takes it through the pass's layers: one product for all the block's inputs, then the
-// recurrence step by step. Each member of a team computes its own share of the units.
+// The forward engine. For each group of runs, each pass and each block of time, a thread gathers
+// the input and takes it through the pass's layers: one product for all the block's inputs, then
+// the recurrence step by step. Each member of a team computes its own share of the units.
 #pragma once
 
 #include <array>
@@ -16,7 +16,8 @@ namespace fastrnn::FASTRNN_ISA {
 template <class T>
 class Forward {
  public:
-  Forward(Job& job, const ForwardCall<T>& call) : job_(job), call_(call), layers_(job.network.layers()) {
+  Forward(Job& job, const ForwardCall<T>& call)
+      : job_(job), call_(call), layers_(job.network.layers()) {
     if (call.save) job.tape = Arena::allocate([&](Arena& arena) { tape_.lay_out(arena, job); });
     workspace_ = Arena::allocate([&](Arena& arena) {
       weights_.clear();
@@ -55,7 +56,8 @@ class Forward {
     at.desk.walk.start(job_.schedule, at.group, bottom.reverse);
     while (at.desk.walk.advance()) {
       gather(at.below(bottom), source(at, pass, at.block()), at.all_rows(), inputs);
-      scatter(saved_x(at, pass, at.block()), at.below(bottom), at.team.share(at.block().rows), inputs);
+      scatter(saved_x(at, pass, at.block()), at.below(bottom), at.team.share(at.block().rows),
+              inputs);
       if (at.desk.prefetcher) plan_prefetches(at, pass);
       for (Index i = pass.layers.begin; i < pass.layers.end; ++i) {
         run_layer(at, i);
@@ -79,7 +81,8 @@ class Forward {
       if (run.length == 0) copy_row(arrays.final_state[run.sequence], given, units);
     }
     if (!layer.has_state) return;
-    weights_[index].w_hh.apply({h, {}, carry, at.group.size, layer.units, units, at.desk.prefetcher});
+    weights_[index].w_hh.apply(
+        {h, {}, carry, at.group.size, layer.units, units, at.desk.prefetcher});
   }
 
   void run_layer(const Cursor<T>& at, Index index) const {
@@ -90,15 +93,23 @@ class Forward {
     const auto activate = pointwise<T>(layer.activation).forward;
     Prefetcher& prefetcher = at.desk.prefetcher;
 
-    weights.w_ih.apply({at.below(layer), {weights.bias, 0}, output, at.block().rows, layer.inputs, units, prefetcher});
+    weights.w_ih.apply({at.below(layer),
+                        {weights.bias, 0},
+                        output,
+                        at.block().rows,
+                        layer.inputs,
+                        units,
+                        prefetcher});
     for (const Step& step : at.block()) {
       const Matrix<T> h = output.from(step.row);
       activate(h, carry, step.runs, units);
-      weights.w_hh.apply({h, {}, carry, step.continuing(), layer.units, units, prefetcher, step.is_odd()},
-                         Exchange<T>(at.team, at.mailboxes, h, step.runs, layer.units));
+      weights.w_hh.apply(
+          {h, {}, carry, step.continuing(), layer.units, units, prefetcher, step.is_odd()},
+          Exchange<T>(at.team, at.mailboxes, h, step.runs, layer.units));
       for (Index i = step.continuing(); i < step.runs; ++i) {
         const Run& run = at.group.runs[i];
-        if (run.leaves(layer.reverse)) copy_row(call_.layers[index].final_state[run.sequence], h[i], units);
+        if (run.leaves(layer.reverse))
+          copy_row(call_.layers[index].final_state[run.sequence], h[i], units);
       }
     }
   }

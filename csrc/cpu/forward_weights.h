@@ -12,7 +12,9 @@ template <class T>
 class ForwardMatrix {
  public:
   ForwardMatrix(Arena& arena, Matrix<const T> given, Index units, Index depth, bool packed)
-      : given_(given), depth_(depth), packed_(packed ? take_panels<T>(arena, depth, units) : Panels<T>{}) {}
+      : given_(given),
+        depth_(depth),
+        packed_(packed ? take_panels<T>(arena, depth, units) : Panels<T>{}) {}
 
   void prepare(Range units) const {
     if (packed_) pack_transposed(packed_, given_, depth_, units);

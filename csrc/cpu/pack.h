@@ -31,7 +31,8 @@ void pack(Panels<T> b, Matrix<const T> w, Index depth, Range columns) {
   for (Index first = 0; first < depth && whole > columns.begin; first += kBand) {
     for (Index column = columns.begin; column < whole; column += kLanes<T>) {
       T* const panel = b.at(0, column);
-      for (Index k = first; k < std::min(first + kBand, depth); ++k) store(panel + k * kLanes<T>, load(w[k] + column));
+      for (Index k = first; k < std::min(first + kBand, depth); ++k)
+        store(panel + k * kLanes<T>, load(w[k] + column));
     }
   }
   for (Index column = whole; column < columns.end; column += kLanes<T>) {

@@ -11,8 +11,8 @@ struct Pointwise {
   // Turns the input's sums into h, in place.
   void (*forward)(Matrix<T> sums, Matrix<const T> recurrent_sums, Index rows, Range units);
   // Turns the gradient of the output into that of the sums, in place.
-  void (*backward)(Matrix<T> gradient, Matrix<const T> state_gradient, Matrix<const T> h, Index rows,
-                   Range units);
+  void (*backward)(Matrix<T> gradient, Matrix<const T> state_gradient, Matrix<const T> h,
+                   Index rows, Range units);
 };
 
 template <class Cell, class T>
@@ -26,8 +26,8 @@ void forward_rows(Matrix<T> sums, Matrix<const T> recurrent_sums, Index rows, Ra
 }
 
 template <class Cell, class T>
-void backward_rows(Matrix<T> gradient, Matrix<const T> state_gradient, Matrix<const T> h, Index rows,
-                   Range units) {
+void backward_rows(Matrix<T> gradient, Matrix<const T> state_gradient, Matrix<const T> h,
+                   Index rows, Range units) {
   for (Index row = 0; row < rows; ++row) {
     for (Index unit = units.begin; unit < units.end; unit += kLanes<T>) {
       const Vec<T> dh = load(gradient[row] + unit) + load(state_gradient[row] + unit);

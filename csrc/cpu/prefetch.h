@@ -11,7 +11,8 @@ namespace fastrnn {
 class Prefetcher {
  public:
   // With no capacity it does nothing, which suits calls that fit in cache.
-  Prefetcher(Arena& arena, Index capacity) : spans_(arena.take<Span>(capacity)), capacity_(capacity) {}
+  Prefetcher(Arena& arena, Index capacity)
+      : spans_(arena.take<Span>(capacity)), capacity_(capacity) {}
 
   explicit operator bool() const { return capacity_ > 0; }
 

@@ -31,7 +31,13 @@ constexpr Index kDeepest = 512;
 // A shallower tile ends before the lines that it requested have arrived.
 constexpr Index kShallowestPrefetching = 48;
 
-constexpr Index kWidestTiles[kTileRows + 1] = {0, widest_tile(1), widest_tile(2), widest_tile(3), widest_tile(4), widest_tile(5), widest_tile(6)};
+constexpr Index kWidestTiles[kTileRows + 1] = {0,
+                                               widest_tile(1),
+                                               widest_tile(2),
+                                               widest_tile(3),
+                                               widest_tile(4),
+                                               widest_tile(5),
+                                               widest_tile(6)};
 
 template <class T>
 using StripKernel = void (*)(const Strip<T>&);
@@ -56,23 +62,21 @@ FASTRNN_INLINE StripKernel<T> strip_kernel(Index rows, Index vectors) {
 // tile would run far below peak.
 template <Left kLeft, class T>
 FASTRNN_INLINE void multiply_band(const Product<T>& p, Panels<T> b, Index first, Index rows) {
-  const Index tiles = rows <= kTileRows ? 1 : ceil_div(rows, kTileRows), height = ceil_div(rows, tiles);
+  const Index tiles = rows <= kTileRows ? 1 : ceil_div(rows, kTileRows),
+              height = ceil_div(rows, tiles);
   const Index tall_tiles = rows - tiles * (height - 1), widest = kWidestTiles[height];
   const Index vectors = ceil_div(p.columns.size(), kLanes<T>);
   const bool prefetches = p.depth >= kShallowestPrefetching && p.prefetcher.has_work();
   for (Index done = 0; done < vectors; done += widest) {
     const Index width = std::min(widest, vectors - done);
-    const Index column = p.columns.begin + (p.right_to_left ? vectors - done - width : done) * kLanes<T>;
+    const Index column =
+        p.columns.begin + (p.right_to_left ? vectors - done - width : done) * kLanes<T>;
     for (Index k = 0; k < p.depth; k += kDeepest) {
       const auto run = [&](Index row, Index tile_rows, Index count) FASTRNN_INLINE_LAMBDA {
         strip_kernel<T, kLeft>(tile_rows, width)(
-            {kLeft == Left::plain ? p.a.from(row, k) : p.a.from(k, row),
-             b.from(k, column),
-             k == 0 ? p.start.from(row, column) : p.c.from(row, column),
-             p.c.from(row, column),
-             std::min(kDeepest, p.depth - k),
-             count,
-             prefetches ? &p.prefetcher : nullptr});
+            {kLeft == Left::plain ? p.a.from(row, k) : p.a.from(k, row), b.from(k, column),
+             k == 0 ? p.start.from(row, column) : p.c.from(row, column), p.c.from(row, column),
+             std::min(kDeepest, p.depth - k), count, prefetches ? &p.prefetcher : nullptr});
       };
       run(first, height, tall_tiles);
       if (tall_tiles < tiles) run(first + tall_tiles * height, height - 1, tiles - tall_tiles);
@@ -85,7 +89,8 @@ void multiply_in_bands(const Product<T>& p, Panels<T> b) {
   // Each panel passes over a band of the left operand, so a band must stay in the L2 cache.
   constexpr Index kBandBytes = 256 << 10, kShortestBand = 8 * kTileRows;
   const Index bands = ceil_div(p.rows * p.depth * sizeof(T), kBandBytes);
-  const Index band = bands == 1 ? p.rows : std::max(kShortestBand, round_up(ceil_div(p.rows, bands), kTileRows));
+  const Index band =
+      bands == 1 ? p.rows : std::max(kShortestBand, round_up(ceil_div(p.rows, bands), kTileRows));
   for (Index first = 0; first < p.rows; first += band) {
     multiply_band<kLeft>(p, b, first, std::min(band, p.rows - first));
   }
@@ -97,7 +102,8 @@ template <Left kLeft = Left::plain, class T>
 FASTRNN_INLINE void multiply(const Product<T>& p, Panels<T> b) {
   if (p.rows == 0 || p.depth == 0) return;
   // One row of tiles is a step of a small batch. Inlined, most of its bookkeeping folds away.
-  if (kLeft == Left::plain && p.rows <= kTileRows) return detail::multiply_band<kLeft>(p, b, 0, p.rows);
+  if (kLeft == Left::plain && p.rows <= kTileRows)
+    return detail::multiply_band<kLeft>(p, b, 0, p.rows);
   detail::multiply_in_bands<kLeft>(p, b);
 }
 

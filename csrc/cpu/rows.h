@@ -1,5 +1,6 @@
 // Moves rows between the engines' blocks and everything else: the caller's arrays, states and tape.
-// Blocks are padded to whole vectors and stay in cache, so no other code meets an odd size or stride.
+// Blocks are padded to whole vectors and stay in cache, so no other code meets an odd size or
+// stride.
 #pragma once
 
 #include <algorithm>
@@ -60,14 +61,16 @@ FASTRNN_INLINE void clear_padded(T* row, Range columns) {
 template <class T>
 FASTRNN_INLINE void copy_row(T* to, const std::remove_const_t<T>* from, Range columns) {
   if (!from) return std::fill(to + columns.begin, to + columns.end, T{});
-  with_copier<T>(columns.size(), [&](auto copy) { copy(to + columns.begin, from + columns.begin); });
+  with_copier<T>(columns.size(),
+                 [&](auto copy) { copy(to + columns.begin, from + columns.begin); });
 }
 
 // Either side is a Matrix or ScatteredRows.
 template <class To, class From>
 void copy_rows(To to, From from, Range rows, Range columns) {
   with_copier<std::remove_pointer_t<decltype(to[0])>>(columns.size(), [=](auto copy) {
-    for (Index row = rows.begin; row < rows.end; ++row) copy(to[row] + columns.begin, from[row] + columns.begin);
+    for (Index row = rows.begin; row < rows.end; ++row)
+      copy(to[row] + columns.begin, from[row] + columns.begin);
   });
 }
 

@@ -31,18 +31,21 @@ struct Tape {
     for (const Layer& layer : network.layers()) {
       layers.push_back({take_panels<T>(arena, layer.units, layer.inputs),
                         take_panels<T>(arena, layer.units, layer.units),
-                        layer.has_state ? arena.take_matrix<T>(job.schedule.sequences(), layer.units)
-                                        : Matrix<T>{}});
+                        layer.has_state
+                            ? arena.take_matrix<T>(job.schedule.sequences(), layer.units)
+                            : Matrix<T>{}});
     }
   }
 
-  void save_layer(const Job& job, Index index, const typename ForwardCall<T>::LayerArrays& given, const Team& everyone) const {
+  void save_layer(const Job& job, Index index, const typename ForwardCall<T>::LayerArrays& given,
+                  const Team& everyone) const {
     const Layer& layer = job.network.layers()[index];
     const SavedLayer& saved = layers[index];
     pack(saved.w_ih, given.weights.w_ih, layer.units, share_of<T>(everyone, layer.inputs));
     pack(saved.w_hh, given.weights.w_hh, layer.units, share_of<T>(everyone, layer.units));
     if (!layer.has_state) return;
-    copy_rows(saved.initial_state, given.initial_state, everyone.share(job.schedule.sequences()), {0, layer.units});
+    copy_rows(saved.initial_state, given.initial_state, everyone.share(job.schedule.sequences()),
+              {0, layer.units});
   }
 };
 

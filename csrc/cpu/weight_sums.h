@@ -33,8 +33,12 @@ class WeightSums {
         bias_(arena.take<double>(units_)),
         edge_(arena.take_matrix<T>(units_, kLanes<T>)) {}
 
-  void add_to_w_ih(const SumsBlock<T>& block, Panels<T> x) const { add_product(w_ih_, inputs_, block, x); }
-  void add_to_w_hh(const SumsBlock<T>& block, Panels<T> previous_h) const { add_product(w_hh_, units_, block, previous_h); }
+  void add_to_w_ih(const SumsBlock<T>& block, Panels<T> x) const {
+    add_product(w_ih_, inputs_, block, x);
+  }
+  void add_to_w_hh(const SumsBlock<T>& block, Panels<T> previous_h) const {
+    add_product(w_hh_, units_, block, previous_h);
+  }
 
   void add_to_bias(const SumsBlock<T>& block) const {
     const auto& [dz, rows, units, first, prefetcher] = block;
@@ -63,17 +67,21 @@ class WeightSums {
 
  private:
   // sums[unit][column] += dz[row][unit] * operand[row][column], over the rows.
-  void add_product(Matrix<T> sums, Index columns, const SumsBlock<T>& block, Panels<T> operand) const {
+  void add_product(Matrix<T> sums, Index columns, const SumsBlock<T>& block,
+                   Panels<T> operand) const {
     const auto& [dz, rows, units, first, prefetcher] = block;
     const Matrix<const T> a = dz.from(0, units.begin);
     const Matrix<T> c = sums.from(units.begin);
     const Index whole = columns / kLanes<T> * kLanes<T>;
-    multiply<Left::transposed>(Product<T>{a, first ? Matrix<T>{} : c, c, units.size(), rows, {0, whole}, prefetcher}, operand);
+    multiply<Left::transposed>(
+        Product<T>{a, first ? Matrix<T>{} : c, c, units.size(), rows, {0, whole}, prefetcher},
+        operand);
     if (whole == columns) return;
     // The sums have no padding, so their last part-vector takes a detour.
     const Matrix<T> edge = edge_.from(units.begin);
-    multiply<Left::transposed>(Product<T>{a, {}, edge, units.size(), rows, {0, kLanes<T>}, prefetcher},
-                               operand.from(0, whole));
+    multiply<Left::transposed>(
+        Product<T>{a, {}, edge, units.size(), rows, {0, kLanes<T>}, prefetcher},
+        operand.from(0, whole));
     for (Index unit = 0; unit < units.size(); ++unit) {
       for (Index column = whole; column < columns; ++column) {
         c[unit][column] = edge[unit][column - whole] + (first ? 0 : c[unit][column]);

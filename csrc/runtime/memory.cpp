@@ -5,7 +5,6 @@
 
 #include <algorithm>
 #include <cstdint>
-#include <cstdlib>
 #include <mutex>
 #include <vector>
 
@@ -33,8 +32,9 @@ Index capacity_for(Index bytes) {
 
 char* map(Index bytes) {
   const Index slack = bytes >= kHugePage ? kHugePage : 0;
-  void* mapped = mmap(nullptr, bytes + slack, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANON, -1, 0);
-  if (mapped == MAP_FAILED) throw std::bad_alloc();
+  void* mapped =
+      mmap(nullptr, bytes + slack, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANON, -1, 0);
+  if (mapped == MAP_FAILED) throw OutOfMemory();
   char* data = static_cast<char*>(mapped);
   if (slack == 0) return data;
   const Index lead = -reinterpret_cast<std::uintptr_t>(data) % kHugePage;
@@ -105,18 +105,17 @@ class Spares {
 
 Buffer::Buffer(Index bytes) : bytes_(bytes) {
   if (bytes < kSmallestMapped) {
-    data_ = static_cast<char*>(std::aligned_alloc(kCacheLine, round_up(bytes + 1, kCacheLine)));
-    if (!data_) throw std::bad_alloc();
+    start_ = new char[bytes + kCacheLine];  // Several times faster than an aligned allocation.
     return;
   }
   const Mapping spare = Spares::instance().take(capacity_for(bytes));
   fresh_ = !spare.data;
-  data_ = fresh_ ? map(spare.bytes) : spare.data;
+  start_ = fresh_ ? map(spare.bytes) : spare.data;
   capacity_ = spare.bytes;
 }
 
 Buffer& Buffer::operator=(Buffer&& other) noexcept {
-  std::swap(data_, other.data_);
+  std::swap(start_, other.start_);
   std::swap(bytes_, other.bytes_);
   std::swap(capacity_, other.capacity_);
   std::swap(fresh_, other.fresh_);
@@ -125,18 +124,19 @@ Buffer& Buffer::operator=(Buffer&& other) noexcept {
 
 Buffer::~Buffer() {
   if (capacity_ == 0) {
-    std::free(data_);
+    delete[] start_;
   } else if (capacity_ <= kMostKept) {
-    Spares::instance().keep({data_, capacity_});
+    Spares::instance().keep({start_, capacity_});
   } else {
-    munmap(data_, capacity_);
+    munmap(start_, capacity_);
   }
 }
 
 void Buffer::touch(Index share, Index shares) const {
-  const Index unit = capacity_ >= kHugePage ? kHugePage : kPageBytes, units = ceil_div(bytes_, unit);
+  const Index unit = capacity_ >= kHugePage ? kHugePage : kPageBytes,
+              units = ceil_div(bytes_, unit);
   const Index end = std::min(bytes_, units * (share + 1) / shares * unit);
-  for (Index at = units * share / shares * unit; at < end; at += kPageBytes) data_[at] = 0;
+  for (Index at = units * share / shares * unit; at < end; at += kPageBytes) start_[at] = 0;
 }
 
 }  // namespace fastrnn

@@ -4,7 +4,7 @@
 // pages, and released ones are kept for the next call, up to a fixed total.
 #pragma once
 
-#include <cstddef>
+#include <cstdint>
 #include <new>
 #include <utility>
 
@@ -12,6 +12,13 @@
 #include "views.h"
 
 namespace fastrnn {
+
+struct OutOfMemory : std::bad_alloc {
+  const char* what() const noexcept override {
+    return "not enough memory for this call; pass fewer sequences or steps at once, or skip "
+           "results with save=False or sequences=False";
+  }
+};
 
 // Uninitialised bytes that start on a cache line.
 class Buffer {
@@ -25,7 +32,7 @@ class Buffer {
   Buffer& operator=(Buffer&& other) noexcept;
   ~Buffer();
 
-  char* data() const { return data_; }
+  char* data() const { return start_ + -reinterpret_cast<std::uintptr_t>(start_) % kCacheLine; }
 
   bool is_fresh() const { return fresh_; }  // Whether its pages are new to the process.
 
@@ -34,7 +41,7 @@ class Buffer {
   void touch(Index share, Index shares) const;
 
  private:
-  char* data_ = nullptr;
+  char* start_ = nullptr;
   Index bytes_ = 0, capacity_ = 0;
   bool fresh_ = false;
 };
@@ -42,7 +49,7 @@ class Buffer {
 // The product of two sizes. Throws std::bad_alloc if no memory could hold it.
 inline Index checked_size(Index a, Index b) {
   Index product;
-  if (__builtin_mul_overflow(a, b, &product) || product > Index{1} << 48) throw std::bad_alloc();
+  if (__builtin_mul_overflow(a, b, &product) || product > Index{1} << 48) throw OutOfMemory();
   return product;
 }
 

@@ -4,7 +4,8 @@ from . import reference
 from ._api import backward, forward
 from ._call import Gradients, Output
 from ._cpu import get_num_threads, set_num_threads
-from ._layers import Bidirectional, Elman, map_arrays, parameters
+from ._layers import Bidirectional, Elman
+from ._stack import map_arrays, parameters
 
 __version__ = "0.1.0"
 

@@ -3,10 +3,10 @@
 from __future__ import annotations
 
 from dataclasses import dataclass, field
-from typing import Any, Protocol, TypeAlias
+from typing import Any, NoReturn, Protocol, TypeAlias
 
 from ._arrays import NumPyArray, readable, to_numpy, to_tensor
-from ._layers import Array, Bidirectional, Elman, describe
+from ._layers import Array, describe
 from ._layout import Layout
 from ._stack import Record, Stack
 
@@ -17,6 +17,8 @@ Arguments: TypeAlias = tuple[
     NumPyArray, list[Record], States, NumPyArray | None, NumPyArray | None, NumPyArray | None
 ]
 """x as [T, B, I], the records, their states, lengths, and mask and reset as [B, T]."""
+
+_FLAGS = (False, True, None)
 
 
 class Backend(Protocol):
@@ -45,6 +47,10 @@ class Output:
     """Every layer's final state, arranged as the layers are."""
     _context: tuple[Backend, Any, Stack, Layout, int, bool] | None = field(default=None, repr=False)
 
+    def __reduce__(self) -> tuple[type[Output], tuple[Any, ...]]:
+        """A copy or a pickle has the arrays, but not what `backward` needs."""
+        return Output, (self.y, self.last, self.state)
+
 
 @dataclass(eq=False, slots=True)
 class Gradients:
@@ -61,6 +67,8 @@ class Gradients:
 def read_arguments(
     stack: Stack, x: Any, state: Any, lengths: Any, mask: Any, reset: Any, batch_first: bool
 ) -> tuple[Layout, Arguments]:
+    if batch_first not in _FLAGS:
+        _refuse_flags(batch_first=batch_first)
     x = to_numpy(x, "x")
     layout = Layout(x.shape, stack.records[0][0].shape[1], batch_first)
     if state is not None:
@@ -78,8 +86,15 @@ def read_arguments(
 
 
 def run_forward(
-    backend: Backend, stack: Stack, layout: Layout, arguments: Arguments, sequences: bool, save: bool
+    backend: Backend,
+    stack: Stack,
+    layout: Layout,
+    arguments: Arguments,
+    sequences: bool,
+    save: bool,
 ) -> Output:
+    if sequences not in _FLAGS or save not in _FLAGS:
+        _refuse_flags(sequences=sequences, save=save)
     y, last, finals, saved = backend.forward(arguments, layout.batch_first, sequences, save)
     context = (backend, saved, stack, layout, last.shape[1], sequences) if save else None
     if stack.tensors or not layout.batched:
@@ -87,17 +102,27 @@ def run_forward(
     return Output(y, last, stack.nest(finals), context)
 
 
-def run_backward(backend: Backend, out: Output, dy: Any, dlast: Any, dstate: Any, input_grad: bool) -> Gradients:
+def run_backward(
+    backend: Backend, out: Output, dy: Any, dlast: Any, dstate: Any, input_grad: bool
+) -> Gradients:
     if not isinstance(out, Output):
         raise TypeError(f"out is {describe(out)}; expected the result of forward")
     if out._context is None:
-        raise ValueError("out was computed with save=False, which keeps nothing for backward")
+        raise ValueError(
+            "out keeps nothing for backward: it was computed with save=False, or is a copy"
+        )
     origin, saved, stack, layout, outputs, sequences = out._context
     if origin is not backend:
-        raise ValueError("out must come from the same module's forward: fastrnn or fastrnn.reference")
+        raise ValueError(
+            "out must come from the same module's forward: fastrnn or fastrnn.reference"
+        )
+    if input_grad not in _FLAGS:
+        _refuse_flags(input_grad=input_grad)
     if dy is not None:
         if not sequences:
-            raise ValueError("dy was given, but sequences=False made no y; expected dlast or dstate")
+            raise ValueError(
+                "dy was given, but sequences=False made no y; expected dlast or dstate"
+            )
         dy = layout.read_sequences(dy, outputs, stack.dtype, "dy")
     elif dlast is None and dstate is None:
         raise ValueError("no gradient was given; expected at least one of dy, dlast and dstate")
@@ -111,6 +136,11 @@ def run_backward(backend: Backend, out: Output, dy: Any, dlast: Any, dstate: Any
     return Gradients(dx, stack.nest(dinitial), _gradient_layers(stack, dweights))
 
 
+def _refuse_flags(**flags: Any) -> NoReturn:
+    name = next(name for name, value in flags.items() if value not in _FLAGS)
+    raise TypeError(f"{name} is {flags[name]!r}; expected True or False")
+
+
 def _add_last(stack: Stack, dstates: States, dlast: NumPyArray) -> States:
     """`last` is the top level's states side by side, so its gradient adds to theirs."""
     dstates = dstates or [None] * len(stack.records)
@@ -122,7 +152,9 @@ def _add_last(stack: Stack, dstates: States, dlast: NumPyArray) -> States:
     return dstates
 
 
-def _export(stack: Stack, layout: Layout, sequences: Any, states: list[Any]) -> tuple[Any, list[Any]]:
+def _export(
+    stack: Stack, layout: Layout, sequences: Any, states: list[Any]
+) -> tuple[Any, list[Any]]:
     """Results with the caller's axes, in the library of the layers."""
     if not layout.batched:
         sequences = None if sequences is None else sequences[:, 0]
@@ -136,19 +168,12 @@ def _export(stack: Stack, layout: Layout, sequences: Any, states: list[Any]) -> 
 def _gradient_layers(stack: Stack, dweights: list[tuple[Any, ...]]) -> Any:
     """An array that appears several times gets one gradient, the sum."""
     totals: dict[int, Any] = {}
-
-    def total(array: Any, gradient: Any) -> Any:
-        if array is None:
-            return None
-        if stack.tensors:
-            gradient = to_tensor(gradient)
-        summed = totals.setdefault(id(array), gradient)
-        if summed is not gradient:
-            summed += gradient
-        return summed
-
-    layers = []
-    for index, (w_ih, w_hh, b_ih, b_hh, activation, reverse, _) in enumerate(stack.given):
-        dw_ih, dw_hh, db_ih, db_hh = dweights[index]
-        layers.append(Elman(total(w_ih, dw_ih), total(w_hh, dw_hh), total(b_ih, db_ih), total(b_hh, db_hh), activation=activation, reverse=reverse))
-    return stack.nest(layers, Bidirectional)
+    for index, record in enumerate(stack.given):
+        for position, gradient in enumerate(dweights[index]):
+            if record[position] is not None:
+                total = totals.setdefault(id(record[position]), gradient)
+                if total is not gradient:
+                    total += gradient
+    if stack.tensors:
+        totals = {key: to_tensor(total) for key, total in totals.items()}
+    return stack.rebuild(totals)

@@ -6,7 +6,10 @@ import os
 from functools import partial
 
 from . import _native
-from ._layers import positive_integer
+from ._call import read_arguments
+from ._layers import Array, Layers, positive_integer
+from ._stack import Stack
+from ._weights import check_weights
 
 
 def _forced_isa() -> _native.Isa | None:
@@ -28,6 +31,21 @@ class CpuBackend:
 
 
 backend = CpuBackend()
+
+
+def plan(
+    x: Array,
+    layers: Layers,
+    lengths: Array | None,
+    save: bool,
+    threads: int,
+    settings: _native.Settings,
+) -> _native.Plan:
+    """How `forward` would run on a machine with these threads and settings."""
+    stack = Stack(layers)
+    check_weights(stack)
+    _, arguments = read_arguments(stack, x, None, lengths, None, None, False)
+    return _native.plan(settings, arguments, save, threads)
 
 
 def get_num_threads() -> int:

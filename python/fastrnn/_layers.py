@@ -3,9 +3,9 @@
 from __future__ import annotations
 
 import operator
-from collections.abc import Callable, Iterator, Sequence
-from dataclasses import KW_ONLY, dataclass, replace
-from typing import Any, ClassVar, Literal, TypeAlias, TypeVar, get_args
+from collections.abc import Sequence
+from dataclasses import KW_ONLY, dataclass
+from typing import Any, Literal, TypeAlias, TypeVar, get_args
 
 import numpy as np
 import numpy.typing as npt
@@ -45,8 +45,6 @@ class Elman:
     _: KW_ONLY
     activation: Activation = "tanh"
     reverse: bool = False
-
-    array_names: ClassVar[tuple[str, ...]] = ("w_ih", "w_hh", "b_ih", "b_hh")
 
     def __post_init__(self) -> None:
         check_activation(self.activation)
@@ -105,48 +103,3 @@ def describe(value: object) -> str:
     if isinstance(value, list | tuple):
         return f"a {kind} of {len(value)}"
     return "None" if value is None else f"of type {kind}"
-
-
-def levels_of(layers: Layers) -> Sequence[Layer]:
-    """The levels of a stack, from the input up."""
-    if isinstance(layers, (Elman, Bidirectional)):
-        return (layers,)
-    if not isinstance(layers, (list, tuple)):
-        raise TypeError(
-            f"layers is {describe(layers)}; expected an Elman, a Bidirectional or a list of them"
-        )
-    if not layers:
-        raise ValueError("layers is empty; expected at least one layer")
-    for index, level in enumerate(layers):
-        if not isinstance(level, (Elman, Bidirectional)):
-            raise TypeError(
-                f"layers[{index}] is {describe(level)}; expected an Elman or a Bidirectional"
-            )
-    return layers
-
-
-def directions_of(layers: Layers) -> Iterator[Elman]:
-    for level in levels_of(layers):
-        yield from (level.forward, level.backward) if isinstance(level, Bidirectional) else (level,)
-
-
-def parameters(layers: Layers) -> list[Array]:
-    """The layers' arrays in a fixed order. An array that layers share is listed once."""
-    arrays = (getattr(cell, name) for cell in directions_of(layers) for name in cell.array_names)
-    return list({id(array): array for array in arrays if array is not None}.values())
-
-
-def map_arrays(f: Callable[[Array], Array], layers: SameLayers) -> SameLayers:
-    """The same layers with `f` applied to each array. Shared arrays stay shared."""
-    mapped = {id(array): f(array) for array in parameters(layers)}
-
-    def convert(item: Any) -> Any:
-        if isinstance(item, Elman):
-            arrays = {name: mapped.get(id(getattr(item, name))) for name in item.array_names}
-            return replace(item, **arrays)
-        if isinstance(item, Bidirectional):
-            return Bidirectional(convert(item.forward), convert(item.backward))
-        return (list if isinstance(item, list) else tuple)(map(convert, item))
-
-    converted: SameLayers = convert(layers)
-    return converted

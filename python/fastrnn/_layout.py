@@ -13,7 +13,7 @@ from ._stack import Stack
 class Layout:
     """Converts between the caller's axes and [T, B, ...]."""
 
-    __slots__ = ("batch_first", "batched", "sequences", "steps")
+    __slots__ = ("axes", "batch_first", "batched", "sequences", "steps")
 
     def __init__(self, shape: tuple[int, ...], inputs: int, batch_first: bool) -> None:
         if len(shape) not in (2, 3) or shape[-1] != inputs:
@@ -22,6 +22,7 @@ class Layout:
             if inputs == 1 and len(shape) in (1, 2):
                 message += "; x[..., None] adds the axis of features"
             raise ValueError(message)
+        self.axes = shape[:-1]
         self.batched = len(shape) == 3
         self.batch_first = False
         if not self.batched:
@@ -38,11 +39,16 @@ class Layout:
         return array if self.batched else array[:, None]
 
     def read_sequences(self, value: Any, width: int, dtype: DType, name: str) -> NumPyArray:
-        return self.time_major(readable(self._over_time(value, (width,), name), dtype))
+        array = to_numpy(value, name)
+        if array.shape != (*self.axes, width):
+            raise self._misshapen(array, (width,), name)
+        return self.time_major(readable(array, dtype))
 
     def read_flags(self, value: Any, name: str) -> NumPyArray:
         """A mask, as bytes of shape [B, T]."""
-        array = self._over_time(value, (), name)
+        array = to_numpy(value, name)
+        if array.shape != self.axes:
+            raise self._misshapen(array, (), name)
         flags = array.astype(bool, copy=False)
         if flags is not array and (wrong := array != flags).any():
             raise ValueError(f"{name} holds {array[wrong][0]}; expected only true, false, 0 and 1")
@@ -62,7 +68,9 @@ class Layout:
         given = lengths.tolist()  # For a small batch, Python's numbers are faster than NumPy's.
         whole = lengths.dtype.kind != "f" or all(map(float.is_integer, map(float, given)))
         if given and not (whole and min(given) >= 0 and max(given) <= self.steps):
-            index = next(i for i, n in enumerate(given) if not (0 <= n <= self.steps and n == int(n)))
+            index = next(
+                i for i, n in enumerate(given) if not (0 <= n <= self.steps and n == int(n))
+            )
             raise ValueError(
                 f"lengths[{index}] is {given[index]}; expected a whole number from 0 to T = {self.steps}"
             )
@@ -72,7 +80,9 @@ class Layout:
         """One [B, H] array, or None for zeros, for each of the stack's records."""
         return [
             None if item is None else self.read_state(item, len(record[0]), stack.dtype, item_name)
-            for record, (item, item_name) in zip(stack.records, stack.flatten(state, name), strict=True)
+            for record, (item, item_name) in zip(
+                stack.records, stack.flatten(state, name), strict=True
+            )
         ]
 
     def read_state(self, value: Any, units: int, dtype: DType, name: str) -> NumPyArray:
@@ -88,15 +98,11 @@ class Layout:
             hint = self._swap_hint(state.shape == (self.steps, units))
         raise ValueError(f"{name} has shape {list(state.shape)}; expected {list(expected)}{hint}")
 
-    def _over_time(self, value: Any, features: tuple[int, ...], name: str) -> NumPyArray:
-        array = to_numpy(value, name)
-        axes = (self.steps, self.sequences) if self.batched else (self.steps,)
-        if self.batch_first:
-            axes = axes[::-1]
-        if array.shape != axes + features:
-            hint = self._swap_hint(array.shape == axes[::-1] + features)
-            raise ValueError(f"{name} has shape {list(array.shape)}; expected {list(axes + features)}{hint}")
-        return array
+    def _misshapen(self, array: NumPyArray, features: tuple[int, ...], name: str) -> ValueError:
+        hint = self._swap_hint(array.shape == self.axes[::-1] + features)
+        return ValueError(
+            f"{name} has shape {list(array.shape)}; expected {list(self.axes + features)}{hint}"
+        )
 
     def _swap_hint(self, fits: bool) -> str:
         if not (fits and self.batched):

@@ -6,12 +6,12 @@ from collections.abc import Callable
 from typing import Any, TypeAlias
 
 from ._arrays import DType
-from ._layers import Array, Elman, Layers, describe, levels_of
+from ._layers import Activation, Array, Bidirectional, Elman, Layers, SameLayers, describe
 
 ALONE, FIRST_HALF, SECOND_HALF = range(3)
 """A layer's place in its level. The second half of a `Bidirectional` always runs in reverse."""
 
-Record: TypeAlias = tuple[Array, Array, Array | None, Array | None, str, bool, int]
+Record: TypeAlias = tuple[Array, Array, Array | None, Array | None, Activation, bool, int]
 """w_ih, w_hh, b_ih, b_hh, activation, reverse and place. Tuples keep a small call fast."""
 
 
@@ -23,18 +23,33 @@ class Stack:
     dtype: DType  # Set by `_weights`, which also converts `records` if need be.
 
     def __init__(self, layers: Layers) -> None:
-        levels = levels_of(layers)
-        self.container = None if levels is not layers else list if isinstance(layers, list) else tuple
+        self.container: type[list[Any] | tuple[Any, ...]] | None = None
+        if isinstance(layers, list):
+            self.container = list
+        elif isinstance(layers, tuple):
+            self.container = tuple
         self.paired = self.tensors = False
-        self.records: list[Record] = []
-        self.given = self.records
+        records: list[Record] = []
+        self.records = self.given = records
+        levels: Any = layers if self.container else (layers,)
         for level in levels:
             if isinstance(level, Elman):
-                self.records.append(_record(level, ALONE))
-            else:
+                records.append(_record(level, ALONE))
+            elif isinstance(level, Bidirectional):
                 level.check()
-                self.records += _record(level.forward, FIRST_HALF), _record(level.backward, SECOND_HALF)
+                records += _record(level.forward, FIRST_HALF), _record(level.backward, SECOND_HALF)
                 self.paired = True
+            else:
+                name = (
+                    f"layers[{sum(r[-1] != SECOND_HALF for r in records)}]"
+                    if self.container
+                    else "layers"
+                )
+                raise TypeError(
+                    f"{name} is {describe(level)}; expected an Elman or a Bidirectional"
+                )
+        if not records:
+            raise ValueError("layers is empty; expected at least one layer")
 
     def top(self) -> list[Record]:
         return self.records[-2:] if self.records[-1][-1] == SECOND_HALF else self.records[-1:]
@@ -47,7 +62,25 @@ class Stack:
                 if place == SECOND_HALF:
                     item = pair(flat.pop(), item) if pair else (flat.pop(), item)
                 flat.append(item)
-        return self.container(flat) if self.container else flat[0]
+        if self.container is list:
+            return flat
+        return tuple(flat) if self.container else flat[0]
+
+    def rebuild(self, new: dict[int, Array]) -> Any:
+        """The given layers, with each array replaced by the one listed under its id."""
+        layers = []
+        for w_ih, w_hh, b_ih, b_hh, activation, reverse, _ in self.given:
+            layers.append(
+                Elman(
+                    new[id(w_ih)],
+                    new[id(w_hh)],
+                    new.get(id(b_ih)),
+                    new.get(id(b_hh)),
+                    activation=activation,
+                    reverse=reverse,
+                )
+            )
+        return self.nest(layers, Bidirectional)
 
     def flatten(self, state: Any, name: str) -> list[tuple[Any, str]]:
         """The inverse of `nest`, with each item's name. None stands for all that is below it."""
@@ -67,7 +100,24 @@ class Stack:
         """How the caller would refer to a record's layer."""
         places = [record[-1] for record in self.given[: index + 1]]
         level = f"[{index - places.count(SECOND_HALF)}]" if self.container else ""
-        return f"layers{level}" + {ALONE: "", FIRST_HALF: ".forward", SECOND_HALF: ".backward"}[places[-1]]
+        return (
+            f"layers{level}"
+            + {ALONE: "", FIRST_HALF: ".forward", SECOND_HALF: ".backward"}[places[-1]]
+        )
+
+
+def parameters(layers: Layers) -> list[Array]:
+    """The layers' arrays in a fixed order. An array that layers share is listed once."""
+    arrays = (array for record in Stack(layers).records for array in record[:4])
+    return list({id(array): array for array in arrays if array is not None}.values())
+
+
+def map_arrays(f: Callable[[Array], Array], layers: SameLayers) -> SameLayers:
+    """The same layers with `f` applied to each array. Shared arrays stay shared."""
+    mapped: SameLayers = Stack(layers).rebuild(
+        {id(array): f(array) for array in parameters(layers)}
+    )
+    return mapped
 
 
 def _record(layer: Elman, place: int) -> Record:
@@ -79,7 +129,9 @@ def _split(state: Any, name: str, count: int, each: str, pairs: bool) -> list[tu
         return [(None, name)] * count
     if isinstance(state, (list, tuple)) and len(state) == count:
         return [(item, f"{name}[{index}]") for index, item in enumerate(state)]
-    message = f"{name} is {describe(state)}; expected a list or tuple of {count}, one for each {each}"
+    message = (
+        f"{name} is {describe(state)}; expected a list or tuple of {count}, one for each {each}"
+    )
     if getattr(state, "ndim", 0) == 3:
         conversion = f"list(zip({name}[0::2], {name}[1::2]))" if pairs else f"list({name})"
         message += f". PyTorch's stacked state converts with {conversion}"

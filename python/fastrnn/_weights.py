@@ -34,7 +34,12 @@ def check_weights(stack: Stack) -> None:
             if index == 0:
                 stack.dtype = _type_of(arrays[0], "w_ih", stack.tensors)
             check_activation(activation)
-            record: Record = (*_read_arrays(stack, inputs, *arrays), activation, bool(reverse), place)
+            record: Record = (
+                *_read_arrays(stack, inputs, *arrays),
+                activation,
+                bool(reverse),
+                place,
+            )
         except (TypeError, ValueError) as error:
             kind = TypeError if isinstance(error, TypeError) else ValueError
             raise kind(f"{stack.name(index)}: {error}") from None

@@ -110,7 +110,9 @@ def _arrange(array: NumPyArray, batch_first: bool) -> NumPyArray:
 
 
 class _NumPyBackend:
-    def forward(self, arguments: Arguments, batch_first: bool, sequences: bool, save: bool) -> tuple[Any, Any, list[Any], Any]:
+    def forward(
+        self, arguments: Arguments, batch_first: bool, sequences: bool, save: bool
+    ) -> tuple[Any, Any, list[Any], Any]:
         x, records, states, lengths, mask, reset = arguments
         counts = np.ones(x.shape[:2], bool) if mask is None else mask.T.astype(bool)
         if lengths is not None:
@@ -131,7 +133,9 @@ class _NumPyBackend:
         last = np.concatenate(finals[-len(levels[-1]) :], axis=-1)
         return y, last, finals, _Saved(levels, batch_first) if save else None
 
-    def backward(self, saved: _Saved, dy: NumPyArray | None, dstates: States, input_grad: bool) -> tuple[Any, list[Any], list[tuple[Any, ...]]]:
+    def backward(
+        self, saved: _Saved, dy: NumPyArray | None, dstates: States, input_grad: bool
+    ) -> tuple[Any, list[Any], list[tuple[Any, ...]]]:
         if dy is None:
             dy = np.concatenate([np.zeros_like(top.y) for top in saved.levels[-1]], axis=-1)
         final = reversed(dstates or [])
@@ -144,7 +148,11 @@ class _NumPyBackend:
                 dy += dx
                 dinitial.append(dstate)
                 dweights.append(tuple(own))
-        return _arrange(dy, saved.batch_first) if input_grad else None, dinitial[::-1], dweights[::-1]
+        return (
+            _arrange(dy, saved.batch_first) if input_grad else None,
+            dinitial[::-1],
+            dweights[::-1],
+        )
 
 
 _backend = _NumPyBackend()

@@ -22,9 +22,15 @@ _RATE = 5e-3
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
-        "file", nargs="?", type=Path, metavar="FILE", help="UTF-8 text (default: the language reference that Python ships)"
+        "file",
+        nargs="?",
+        type=Path,
+        metavar="FILE",
+        help="UTF-8 text (default: the language reference that Python ships)",
     )
-    parser.add_argument("--seconds", type=at_least(1), default=15, help="the longest to train (default: 15)")
+    parser.add_argument(
+        "--seconds", type=at_least(1), default=15, help="the longest to train (default: 15)"
+    )
 
 
 def run(arguments: argparse.Namespace) -> None:
@@ -37,7 +43,9 @@ def run(arguments: argparse.Namespace) -> None:
     print("kernels: {instruction set}, {threads} threads\n".format_map(describe_setup()))
     model = CharacterModel(len(corpus.symbols), generator)
     bits = _train(model, corpus, generator, arguments.seconds)
-    print(f"\nheld-out bits per character: {bits:.2f} (bigram baseline: {corpus.bigram_bits():.2f})")
+    print(
+        f"\nheld-out bits per character: {bits:.2f} (bigram baseline: {corpus.bigram_bits():.2f})"
+    )
     print("\nsample:")
     for _ in range(5):
         line = "".join(corpus.symbols[symbol] for symbol in model.sample_line(generator, 0.6))
@@ -54,7 +62,9 @@ def _batches(corpus: Corpus, generator: np.random.Generator) -> Iterator[tuple[f
             yield epoch + (start + len(chosen)) / len(lines), corpus.batch(chosen)
 
 
-def _train(model: CharacterModel, corpus: Corpus, generator: np.random.Generator, seconds: int) -> float:
+def _train(
+    model: CharacterModel, corpus: Corpus, generator: np.random.Generator, seconds: int
+) -> float:
     """Prints its progress and returns the final held-out bits per character."""
     held_out, optimiser = corpus.batch(corpus.held_out), Adam(model.arrays)
     print("done  epochs  training bits  held-out bits  characters/s")

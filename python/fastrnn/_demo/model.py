@@ -39,7 +39,9 @@ class CharacterModel:
 
     def total_bits(self, batch: Batch) -> float:
         counts = batch.counts
-        hidden = forward(self.embedding[batch.inputs], self.recurrent, lengths=batch.lengths, save=False)
+        hidden = forward(
+            self.embedding[batch.inputs], self.recurrent, lengths=batch.lengths, save=False
+        )
         scores = forward(hidden.y[counts][None], self.readout, save=False).last
         return _bits(_softmax(scores), batch.targets[counts])
 
@@ -87,7 +89,9 @@ class Adam:
         self.updates += 1
         scale = 1 / max(1.0, sum(float(np.square(gradient).sum()) for gradient in gradients) ** 0.5)
         rate *= (1 - 0.99**self.updates) ** 0.5 / (1 - 0.9**self.updates)
-        for array, gradient, mean, square in zip(self.arrays, gradients, self.means, self.squares, strict=True):
+        for array, gradient, mean, square in zip(
+            self.arrays, gradients, self.means, self.squares, strict=True
+        ):
             mean += 0.1 * (scale * gradient - mean)
             square += 0.01 * (np.square(scale * gradient) - square)
             array -= rate * mean / (np.sqrt(square) + 1e-8)

@@ -27,7 +27,9 @@ def read_text(path: Path | None) -> str:
     try:
         text = path.read_text("utf-8-sig")
     except UnicodeDecodeError as error:
-        raise UsageError(f"{path} is not UTF-8 text (at byte {error.start}); save it as UTF-8") from None
+        raise UsageError(
+            f"{path} is not UTF-8 text (at byte {error.start}); save it as UTF-8"
+        ) from None
     if "\0" in text:
         raise UsageError(f"{path} has NUL bytes, so it is not plain text; save it as UTF-8")
     return text
@@ -49,10 +51,16 @@ class Batch:
 class Corpus:
     def __init__(self, text: str, generator: np.random.Generator) -> None:
         tidy = (" ".join(line.split()) for line in text.split("\n"))
-        pieces = (line[at : at + _LONGEST_LINE] for line in tidy for at in range(0, len(line), _LONGEST_LINE))
+        pieces = (
+            line[at : at + _LONGEST_LINE]
+            for line in tidy
+            for at in range(0, len(line), _LONGEST_LINE)
+        )
         lines = sorted(set(pieces))  # A repeated line would land on both sides of the split.
         if len(lines) < _FEWEST_LINES:
-            raise UsageError(f"the text has {len(lines)} distinct lines; expected at least {_FEWEST_LINES}")
+            raise UsageError(
+                f"the text has {len(lines)} distinct lines; expected at least {_FEWEST_LINES}"
+            )
         generator.shuffle(lines)
         held_out = min(len(lines) // 10, _MOST_HELD_OUT)
         self.held_out, self.training = lines[:held_out], lines[held_out:]
@@ -75,7 +83,8 @@ class Corpus:
         """Held-out bits per character when only the character before is known."""
         size = len(self.symbols)
         training, held_out = (
-            np.array(self.encode("\n".join(["", *lines, ""]))) for lines in (self.training, self.held_out)
+            np.array(self.encode("\n".join(["", *lines, ""])))
+            for lines in (self.training, self.held_out)
         )
         pairs = np.bincount(training[:-1] * size + training[1:], minlength=size * size)
         smoothed = pairs.reshape(size, size) + 0.05

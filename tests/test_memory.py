@@ -1,0 +1,62 @@
+"""Peak memory, measured in a fresh process."""
+
+import sys
+
+import pytest
+
+from problems import run_python
+
+pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="reads /proc")
+
+PRELUDE = """
+import re, numpy as np, fastrnn
+from fastrnn import Bidirectional, Elman
+
+def peak():
+    return 1024 * int(re.search(r"VmHWM:\\s*(\\d+)", open("/proc/self/status").read())[1])
+"""
+
+
+@pytest.mark.parametrize(
+    ("shape", "layers", "threads"),
+    [
+        ((128, 1024, 256), "Elman.random(256, 256)", 2),
+        ((128, 1024, 256), "Elman.random(256, 256)", 16),
+        ((128, 128, 1024), "Elman.random(1024, 1024)", 2),
+        ((1000, 4096, 1), "Elman.random(1, 6)", 2),
+        ((100, 1024, 40), "[Elman.random(n, 128) for n in (40, 128, 128)]", 2),
+        (
+            (200, 512, 80),
+            "[Bidirectional(Elman.random(n, 128), Elman.random(n, 128)) for n in (80, 256, 256)]",
+            2,
+        ),
+    ],
+)
+def test_training_needs_one_x_two_weights_and_the_states(shape, layers, threads):
+    script = f"""
+fastrnn.set_num_threads({threads})
+layers, x = {layers}, np.ones({shape}, np.float32)
+weights = fastrnn.parameters(layers)
+dy = np.ones((*x.shape[:2], fastrnn.forward(x[0], layers).y.shape[-1]), np.float32)
+before = peak()
+out = fastrnn.forward(x, layers)
+grads = fastrnn.backward(out, dy)
+
+weight_bytes = sum(array.nbytes for array in weights)
+state_bytes = sum(array.nbytes for array in weights[2::4]) * x.shape[1]
+results = out.y.nbytes + out.last.nbytes + grads.x.nbytes + weight_bytes + 2 * state_bytes
+print((peak() - before - results) / (x.nbytes + 2 * weight_bytes + len(x) * state_bytes))
+"""
+    assert 0.5 < float(run_python(PRELUDE + script)) <= 1.25
+
+
+def test_memory_kept_for_reuse_does_not_add_up():
+    script = """
+layer, x = Elman.random(1, 16), np.ones((2000, 1000, 1), np.float32)
+size = fastrnn.forward(x, layer, save=False).y.nbytes
+before = peak()
+for steps in [100, 150, 250, 400, 600, 900, 1300, 2000] * 2:
+    fastrnn.forward(x[:steps], layer, save=False)
+print((peak() - before) / size)
+"""
+    assert float(run_python(PRELUDE + script)) < 0.5

@@ -1,0 +1,97 @@
+"""Living in a process: threads, forks, the environment and the floating-point mode."""
+
+import os
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+import numpy as np
+import pytest
+from threadpoolctl import threadpool_limits
+
+import fastrnn
+from fastrnn import Elman
+from problems import assert_identical, make_problem, mixed_stack, run_python
+
+PARALLEL_CHECK = """
+import os
+from fastrnn import _cpu, _native
+from problems import *
+
+_cpu.backend.configure(_native.Settings(teams=3, members=2, group_size=2))
+
+def check():
+    problem = make_problem(mixed_stack(), 9, 11, lengths=np.arange(11) % 10)
+    assert_close(problem.solve(), problem.exact())
+"""
+
+
+def environment(**variables):
+    return os.environ | {"PYTHONPATH": str(Path(__file__).parent)} | variables
+
+
+def test_thread_control(force):
+    force(5)
+    assert fastrnn.get_num_threads() == 5
+    assert ThreadPoolExecutor(1).submit(fastrnn.get_num_threads).result() == 5
+    force(None)
+    with threadpool_limits(3, "openmp"):
+        assert fastrnn.get_num_threads() == 3
+
+
+def test_environment_variables():
+    script = "from fastrnn.__main__ import main; main(['info'])"
+    printed = run_python(script, env=environment(OMP_NUM_THREADS="7", FASTRNN_ISA="baseline"))
+    assert "threads: 7\n" in printed
+    assert "instruction set: baseline\n" in printed
+    with pytest.raises(AssertionError, match="FASTRNN_ISA is 'mmx'; this processor runs baseline"):
+        run_python(script, env=environment(FASTRNN_ISA="mmx"))
+
+
+@pytest.mark.parametrize("limit", ["1", "2", "4"])
+def test_fewer_threads_than_planned(limit):
+    script = PARALLEL_CHECK + "check(); print('right')"
+    assert run_python(script, env=environment(OMP_THREAD_LIMIT=limit)) == "right\n"
+
+
+def test_use_fork_and_use_again():
+    script = """
+check()
+if os.fork() == 0:
+    __import__("signal").alarm(60)
+    check()
+    os._exit(0)
+check()
+print(os.wait()[1])
+"""
+    assert run_python(PARALLEL_CHECK + script, env=environment()) == "0\n"
+
+
+def test_calls_from_several_python_threads(force):
+    force(teams=2, members=2)
+    problems = [make_problem(mixed_stack(), 30, 40, seed) for seed in range(4)] * 4
+    with ThreadPoolExecutor(4) as pool:
+        together = list(pool.map(lambda problem: problem.solve(), problems))
+    for problem, got in zip(problems, together, strict=True):
+        assert_identical(got, problem.solve())
+
+
+@pytest.mark.parametrize("teams", [1, 2])
+def test_decaying_gradients_skip_subnormals_and_leave_the_callers_mode(force, teams):
+    force(teams=teams, members=1)
+    layer = Elman(np.float32([[1]]), np.float32([[0.5]]), activation="identity")
+    out = fastrnn.forward(np.zeros((200, 2, 1)), layer)
+    dx = fastrnn.backward(out, dlast=np.ones((2, 1))).x
+    smallest_normal = np.finfo(np.float32).tiny
+    assert dx[dx > 0].min() == smallest_normal
+    assert smallest_normal / np.float32(4) > 0
+
+
+def test_import_needs_numpy_alone():
+    script = """
+        import sys, numpy
+        before = set(sys.modules)
+        import fastrnn
+        added = {name.split(".")[0] for name in set(sys.modules) - before}
+        print(*sorted(added - sys.stdlib_module_names - {"numpy"}))
+    """
+    assert run_python(script) == "fastrnn\n"
