@@ -25,7 +25,7 @@ def write_chart(path: Path, setup: dict[str, str], results: Sequence[Result]) ->
         rows = [result for result in results if result.mode == mode]
         bars = axes.barh(
             [names.index(r.workload.name) - 0.4 + (index + 0.5) * height for r in rows],
-            [r.ratio if compared else 100 * r.share_of_peak for r in rows],
+            [r.ratio if compared and r.ratio else 100 * r.share_of_peak for r in rows],
             height,
             color=_COLOURS[mode],
             label=_LABELS[mode],

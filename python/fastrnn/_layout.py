@@ -72,7 +72,8 @@ class Layout:
                 i for i, n in enumerate(given) if not (0 <= n <= self.steps and n == int(n))
             )
             raise ValueError(
-                f"lengths[{index}] is {given[index]}; expected a whole number from 0 to T = {self.steps}"
+                f"lengths[{index}] is {given[index]}; "
+                f"expected a whole number from 0 to T = {self.steps}"
             )
         return lengths.astype(np.int64)
 
@@ -108,6 +109,6 @@ class Layout:
         if not (fits and self.batched):
             return ""
         return (
-            f". With batch_first={self.batch_first}, x has T = {self.steps} and B = {self.sequences}; "
-            "swapping those axes would fit"
+            f". With batch_first={self.batch_first}, x has T = {self.steps} "
+            f"and B = {self.sequences}; swapping those axes would fit"
         )

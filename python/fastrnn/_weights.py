@@ -10,7 +10,10 @@ from ._arrays import DType, NumPyArray, is_tensor, readable, to_numpy
 from ._layers import check_activation
 from ._stack import SECOND_HALF, Record, Stack
 
-_NUMPY_TYPES = {np.float32: np.dtype(np.float32), np.float64: np.dtype(np.float64)}
+_NUMPY_TYPES: dict[type, DType] = {
+    np.float32: np.dtype(np.float32),
+    np.float64: np.dtype(np.float64),
+}
 _TORCH_TYPES = {f"torch.{dtype}": dtype for dtype in _NUMPY_TYPES.values()}
 
 

@@ -80,8 +80,8 @@ def _train(
         if int(progress * _REPORTS) > reports:
             held_out_bits = model.total_bits(held_out) / held_out.lengths.sum()
             print(
-                f"{progress:4.0%}  {epochs:6.1f}  {bits / characters:13.2f}  {held_out_bits:13.2f}  "
-                f"{characters / (now - reported):12,.0f}",
+                f"{progress:4.0%}  {epochs:6.1f}  {bits / characters:13.2f}  "
+                f"{held_out_bits:13.2f}  {characters / (now - reported):12,.0f}",
                 flush=True,
             )
             reports, bits, characters = int(progress * _REPORTS), 0.0, 0
