@@ -21,8 +21,9 @@ add_compile_options(-Wall -Wextra)
 pybind11_add_module(_native NO_EXTRAS
   csrc/bindings/module.cpp
   csrc/cpu/blocks.cpp
+  csrc/cpu/cost_model.cpp
+  csrc/cpu/plan.cpp
   csrc/network.cpp
-  csrc/plan.cpp
   csrc/runtime/isa.cpp
   csrc/runtime/memory.cpp
   csrc/runtime/threads.cpp

@@ -3,8 +3,8 @@
 
 #include <vector>
 
+#include "cpu/plan.h"
 #include "network.h"
-#include "plan.h"
 #include "runtime/memory.h"
 #include "schedule.h"
 

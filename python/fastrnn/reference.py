@@ -22,7 +22,8 @@ __all__ = ["backward", "forward"]
 
 def _sigmoid(z: NumPyArray) -> NumPyArray:
     small = np.exp(-np.abs(z))
-    return np.where(z >= 0, 1 / (1 + small), small / (1 + small))
+    h: NumPyArray = np.where(z >= 0, 1, small) / (1 + small)
+    return h
 
 
 _ACTIVATE: dict[str, Callable[[NumPyArray], NumPyArray]] = {

@@ -1,0 +1,68 @@
+#include "cpu/cost_model.h"
+
+#include <algorithm>
+#include <cmath>
+
+namespace fastrnn {
+namespace {
+
+// Fitted on Zen 3. Only their ratios matter.
+constexpr double kMultiplyAddsPerCycle = 2;  // Whole vectors.
+constexpr double kPointwiseCycles = 20;      // Per vector of units: the activation and the copies.
+constexpr double kStepCycles = 150;          // The latency of one step, however small.
+constexpr double kL2BytesPerCycle = 30, kL3BytesPerCycle = 16;
+constexpr double kPeerBytesPerCycle = 3;  // Reading what another core has just written.
+constexpr double kMeetingCycles = 800;
+constexpr double kStartCycles = 30'000, kStartCyclesPerThread = 1'000;
+
+}  // namespace
+
+double CostModel::cycles(int teams, int members) const {
+  const double steps = std::max<Index>(schedule.longest(), 1);
+  // No team can do less than the longest run, or than whole runs of the mean length.
+  const double mean_length = 1.0 * schedule.rows() / std::max<Index>(schedule.runs(), 1);
+  const double rows = std::max(steps, mean_length * ceil_div(schedule.runs(), teams));
+  double total = rows * network.width(0) * element_bytes / kL3BytesPerCycle;
+  if (teams * members > 1) total += kStartCycles + kStartCyclesPerThread * teams * members;
+  for (const Layer& layer : network.layers()) {
+    total += layer_cycles(layer, rows, steps, teams, members);
+  }
+  return total;
+}
+
+double CostModel::layer_cycles(const Layer& layer, double rows, double steps, int teams,
+                               int members) const {
+  const Index line = kCacheLine / element_bytes;
+  const double units = std::min(round_up(layer.units, lanes()),
+                                ceil_div(ceil_div(layer.units, line), members) * line);
+  const double vectors = units / lanes();
+  // Arithmetic and fetching the weights overlap, but not perfectly.
+  const auto product = [&](double depth, double sweeps) {
+    const double bytes = depth * units * element_bytes;
+    const double rate = bytes <= 0.75 * l2_bytes ? kL2BytesPerCycle : kL3BytesPerCycle;
+    return std::hypot(rows * depth * vectors / kMultiplyAddsPerCycle, sweeps * bytes / rate);
+  };
+  double pass = product(layer.inputs, 1) + product(layer.units, steps) +
+                rows * vectors * kPointwiseCycles + steps * kStepCycles;
+  if (members > 1) {
+    const double posted_bytes = rows * layer.units * element_bytes * (members - 1) / members;
+    pass += steps * kMeetingCycles + 2 * posted_bytes / kPeerBytesPerCycle;
+  }
+  // Teams read weights that other teams packed, and add up their separate gradients at the end.
+  const double weight_bytes = (layer.inputs + layer.units) * units * element_bytes;
+  const double sharing = weight_bytes * (teams - 1) / teams / kPeerBytesPerCycle;
+  if (!training) return pass + sharing;
+  return 2 * pass + product(layer.inputs + layer.units, 1) + 3 * sharing;
+}
+
+bool CostModel::repays_threads(double cycles) { return cycles > kStartCycles; }
+
+bool CostModel::repays_packing(Index rows, Index units, Index depth) const {
+  // Packing costs as much as 12 rows. A tile one vector wide waits on its loads.
+  const double packed = (12 + rows * (units <= lanes() ? 1.4 : 1)) * round_up(units, lanes());
+  // Unpacked, no lanes are wasted on padding, but every sum ends by adding up its lanes.
+  const double unpacked = rows * (1.15 + 8.0 * lanes() / depth) * round_up(units, 4);
+  return packed < unpacked;
+}
+
+}  // namespace fastrnn

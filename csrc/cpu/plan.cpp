@@ -1,0 +1,94 @@
+#include "cpu/plan.h"
+
+#include <algorithm>
+
+#include "cpu/cost_model.h"
+#include "cpu/tiling.h"
+
+namespace fastrnn {
+namespace {
+
+// A tiny layer leaves most of a wide vector empty, and narrower instructions finish sooner.
+Isa choose_isa(const Network& network, Index element_bytes, Isa widest) {
+  const auto tiny = [&](const Layer& layer) {
+    return layer.units * element_bytes <= vector_bytes(Isa::avx2);
+  };
+  const bool all_tiny = std::all_of(network.layers().begin(), network.layers().end(), tiny);
+  return all_tiny ? std::min(widest, Isa::avx2) : widest;
+}
+
+void split_threads(Plan& plan, const CostModel& model, int threads, Index most_teams) {
+  double best = model.cycles(1, 1);
+  if (!CostModel::repays_threads(best)) return;
+  for (int teams = 1; teams <= std::min<Index>(threads, most_teams); ++teams) {
+    for (int members = 1; members <= threads / teams; ++members) {
+      const double cycles = model.cycles(teams, members);
+      if (cycles < best) best = cycles, plan.teams = teams, plan.members = members;
+    }
+  }
+}
+
+// In training each team after the first has gradients of its own. They may take the room of one
+// more copy of the weights, or a tenth of the saved states, or a few megabytes.
+Index affordable_teams(const Network& network, Index rows, Index element_bytes) {
+  double weights = 0, states = 0;
+  for (const Layer& layer : network.layers()) {
+    weights += 1.0 * layer.units * (layer.inputs + layer.units);
+    states += 1.0 * layer.units * rows;
+  }
+  const double room = std::max({weights, states / 10, 4e6 / element_bytes});
+  return 1 + static_cast<Index>(room / weights);
+}
+
+Index choose_group_size(const Network& network, Index runs, int teams, bool training) {
+  constexpr Index kLargest = 32 * kTileRows, kSmallest = 4 * kTileRows;
+  // Gradients between stages are held for a whole group, so there smaller groups save memory.
+  const bool staged = training && network.passes().back().stage > 0;
+  return staged ? std::clamp(runs / (4 * teams), kSmallest, kLargest) : kLargest;
+}
+
+// A block's input and output take half of the L2 cache, as long as that leaves enough rows to pay
+// for fetching the weights and updating their gradients.
+Index choose_block_rows(Index row_bytes, Index l2_bytes) {
+  return std::clamp<Index>(l2_bytes / (4 * row_bytes), 192, 384);
+}
+
+}  // namespace
+
+Plan make_plan(const Network& network, const Schedule& schedule, Index element_bytes, bool training,
+               const Machine& machine, const Overrides& overrides) {
+  Plan plan{};
+  plan.isa = overrides.isa.value_or(choose_isa(network, element_bytes, machine.isa));
+  plan.teams = plan.members = 1;
+  Index most_teams = schedule.runs();
+  if (training) {
+    most_teams = std::min(most_teams, affordable_teams(network, schedule.rows(), element_bytes));
+  }
+  const CostModel model{network, schedule, element_bytes, training, plan.isa, machine.l2_bytes};
+  split_threads(plan, model, machine.threads, most_teams);
+  plan.teams = overrides.teams.value_or(plan.teams);
+  plan.members = overrides.members.value_or(plan.members);
+
+  const Index row_bytes = network.widest() * element_bytes;
+  const Index group_size = overrides.group_size.value_or(
+      choose_group_size(network, schedule.runs(), plan.teams, training));
+  const Index block_rows =
+      overrides.block_rows.value_or(choose_block_rows(row_bytes, machine.l2_bytes));
+  plan.group_size = std::clamp<Index>(schedule.runs(), 1, group_size);
+  plan.block_rows = std::max(std::min(block_rows, schedule.rows()), plan.group_size);
+  plan.prefetch = overrides.prefetch.value_or(schedule.rows() > 4 * machine.l2_bytes / row_bytes);
+
+  for (const Layer& layer : network.layers()) {
+    const auto packs = [&](Index rows, Index depth) {
+      return depth < model.lanes() ||
+             overrides.pack.value_or(model.repays_packing(rows, layer.units, depth));
+    };
+    // A first step from a zero state has no recurrent product.
+    const Index recurrent_rows = schedule.rows() - (layer.has_state ? 0 : schedule.runs());
+    plan.packing.push_back(
+        {packs(schedule.rows(), layer.inputs), packs(recurrent_rows, layer.units)});
+  }
+  return plan;
+}
+
+}  // namespace fastrnn
