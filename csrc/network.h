@@ -27,7 +27,11 @@ struct Pass {
 
 class Network {
  public:
-  explicit Network(Index inputs) : widths_{inputs}, widest_(inputs) {}
+  Network(Index inputs, Index layers) : widest_(inputs) {
+    layers_.reserve(layers);
+    widths_.reserve(layers + 1);
+    widths_.push_back(inputs);
+  }
 
   // A layer is a level of its own, or one of the two halves of a bidirectional level.
   enum class Place { alone, first_half, second_half };

@@ -75,10 +75,15 @@ Schedule::Schedule(const Batch& batch) : steps_(batch.steps), sequences_(batch.s
 
 void Schedule::add_sequence(const Batch& batch, Index sequence) {
   const Index length = batch.lengths ? batch.lengths[sequence] : steps_;
+  if (length < steps_) gaps_.push_back({sequence, {length, steps_}});
+  if (batch.mask || batch.reset) return add_episodes(batch, sequence, length);
+  runs_.emplace_back() = {sequence, 0, length, true, true, false};
+}
+
+void Schedule::add_episodes(const Batch& batch, Index sequence, Index length) {
   Run run{sequence, static_cast<Index>(times_.size()), 0, true, false, false};
-  if (!batch.mask && !batch.reset) run.length = length;
   bool reset_waits = false;
-  for (Index t = run.length; t < length; ++t) {
+  for (Index t = 0; t < length; ++t) {
     reset_waits |= batch.reset && batch.reset[sequence][t];
     if (batch.mask && !batch.mask[sequence][t]) {
       if (t == 0 || batch.mask[sequence][t - 1]) gaps_.push_back({sequence, {t, t}});
@@ -98,7 +103,6 @@ void Schedule::add_sequence(const Batch& batch, Index sequence) {
   }
   run.closes = true;
   runs_.push_back(run);
-  if (length < steps_) gaps_.push_back({sequence, {length, steps_}});
 }
 
 void Schedule::deal(int teams, Index group_size) {

@@ -75,6 +75,7 @@ class Schedule {
 
  private:
   void add_sequence(const Batch& batch, Index sequence);
+  void add_episodes(const Batch& batch, Index sequence, Index length);
   void add_groups(const Run* runs, Index count, Index group_size);
 
   Index steps_, sequences_, rows_ = 0, longest_ = 0, dealt_rows_ = 0;

@@ -88,7 +88,7 @@ class Arguments {
   template <class T>
   Network read_layers(ForwardCall<T>& call, Index sequences, Index inputs) const {
     require(records_.size() > 0 && inputs > 0, "layers");
-    Network network(inputs);
+    Network network(inputs, records_.size());
     auto place = Network::Place::alone;
     for (Index i = 0; i < records_.size(); ++i) {
       require(PyTuple_CheckExact(records_[i].ptr()), "layers");

@@ -29,6 +29,14 @@ struct Saved {
   }
 };
 
+// A brief job keeps the GIL: beside a busy thread, getting it back takes milliseconds.
+template <class Work>
+void let_other_threads_run(const Job& job, Work work) {
+  std::optional<py::gil_scoped_release> release;
+  if (!job.plan.brief) release.emplace();
+  work();
+}
+
 // The top level's final states, side by side.
 template <class T>
 py::object join_last(const Job& job, const ForwardCall<T>& call) {
@@ -62,10 +70,7 @@ py::tuple forward(const Settings& settings, const Arguments& arguments, bool bat
     call.layers[i].final_state = state.matrix();
     finals[i] = state.array;
   }
-  {
-    const py::gil_scoped_release release;
-    engine<T>(job.plan.isa).forward(job, call);
-  }
+  let_other_threads_run(job, [&] { engine<T>(job.plan.isa).forward(job, call); });
   const py::object last = join_last(job, call);
   return py::make_tuple(
       y, last, finals,
@@ -95,10 +100,8 @@ py::tuple backward(const Saved& saved, py::handle dy, py::handle dstates, bool i
     dinitial[i] = state.array;
     dweights[i] = py::make_tuple(w_ih.array, w_hh.array, b_ih.array, b_hh.array);
   }
-  {
-    const py::gil_scoped_release release;
-    engine<T>(saved.job.plan.isa).backward(saved.job, call);
-  }
+  let_other_threads_run(saved.job,
+                        [&] { engine<T>(saved.job.plan.isa).backward(saved.job, call); });
   return py::make_tuple(dx, dinitial, dweights);
 }
 

@@ -115,26 +115,31 @@ class Backward {
     const SumsBlock<T> dz{at.above(layer), block.rows, at.share(layer.units), first,
                           at.desk.prefetcher};
     const Panels<T> operand = operands_[at.thread];
-    pack(operand, saved_input(at, layer, block), block.rows, {0, layer.inputs});
+    pack(operand, saved_input(at, layer, block), block.rows, whole_vectors(layer.inputs));
     sums.add_to_w_ih(dz, operand);
     pack_previous_states(at, index, operand);
     sums.add_to_w_hh(dz, operand);
     sums.add_to_bias(dz);
   }
 
+  // The tape may be read past the end of a row: the extra columns of the product are dropped.
+  static Range whole_vectors(Index columns) { return {0, round_up(columns, kLanes<T>)}; }
+
   // The forward pass came to a row from the step that this walk visits next, or started there.
   void pack_previous_states(const Cursor<T>& at, Index index, Panels<T> operand) const {
     const Layer& layer = layers_[index];
-    const Range units{0, layer.units};
+    const Range units = whole_vectors(layer.units);
     const Matrix<const T> h = saved_output(at, layer, at.block());
     const Matrix<const T> initial = tape_.layers[index].initial_state;
     for (const Step& step : at.block()) {
       const Index previous = layer.reverse ? step.row + step.runs : step.row - step.next_runs;
       pack(operand.from(step.row), h.from(previous), step.continuing(), units);
-      for (Index i = step.continuing(); i < step.runs; ++i) {
+      if (step.continuing() == step.runs) continue;
+      pack(operand.from(step.row + step.continuing()), {}, step.runs - step.continuing(), units);
+      for (Index i = step.continuing(); initial && i < step.runs; ++i) {
         const Run& run = at.group.runs[i];
-        pack(operand.from(step.row + i),
-             {state_of(run, initial, run.takes_state(layer.reverse)), 0}, 1, units);
+        if (run.takes_state(layer.reverse))
+          pack(operand.from(step.row + i), initial.from(run.sequence), 1, units);
       }
     }
   }

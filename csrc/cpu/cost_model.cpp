@@ -23,7 +23,8 @@ double CostModel::cycles(int teams, int members) const {
   const double mean_length = 1.0 * schedule.rows() / std::max<Index>(schedule.runs(), 1);
   const double rows = std::max(steps, mean_length * ceil_div(schedule.runs(), teams));
   double total = rows * network.width(0) * element_bytes / kL3BytesPerCycle;
-  if (teams * members > 1) total += kStartCycles + kStartCyclesPerThread * teams * members;
+  if (teams * members > 1)
+    total += (1 + training) * (kStartCycles + kStartCyclesPerThread * teams * members);
   for (const Layer& layer : network.layers()) {
     total += layer_cycles(layer, rows, steps, teams, members);
   }

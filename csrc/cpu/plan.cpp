@@ -19,7 +19,8 @@ Isa choose_isa(const Network& network, Index element_bytes, Isa widest) {
 
 void split_threads(Plan& plan, const CostModel& model, int threads, Index most_teams) {
   double best = model.cycles(1, 1);
-  if (!CostModel::repays_threads(best)) return;
+  plan.brief = !CostModel::repays_threads(best);
+  if (plan.brief) return;
   for (int teams = 1; teams <= std::min<Index>(threads, most_teams); ++teams) {
     for (int members = 1; members <= threads / teams; ++members) {
       const double cycles = model.cycles(teams, members);

@@ -28,6 +28,7 @@ struct Plan {
   Index group_size;  // Runs that advance together.
   Index block_rows;  // The size of a block of time.
   bool prefetch;     // Whether the rows are too many to be in cache already.
+  bool brief;        // Whether it is over in microseconds.
   std::vector<Packing> packing;
 };
 

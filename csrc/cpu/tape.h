@@ -26,7 +26,6 @@ struct Tape {
     for (Index level = 0; level <= network.levels(); ++level) {
       levels[level] = arena.take_matrix<T>(job.schedule.rows(), network.width(level));
     }
-    arena.take<T>(kLanes<T>);  // The last row is read in whole vectors.
     layers.clear();
     for (const Layer& layer : network.layers()) {
       layers.push_back({take_panels<T>(arena, layer.units, layer.inputs),
@@ -35,6 +34,7 @@ struct Tape {
                             ? arena.take_matrix<T>(job.schedule.sequences(), layer.units)
                             : Matrix<T>{}});
     }
+    arena.take<T>(kLanes<T>);  // Rows are read in whole vectors.
   }
 
   void save_layer(const Job& job, Index index, const typename ForwardCall<T>::LayerArrays& given,

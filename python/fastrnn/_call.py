@@ -7,7 +7,7 @@ from typing import Any, NoReturn, Protocol, TypeAlias
 
 from ._arrays import NumPyArray, readable, to_numpy, to_tensor
 from ._layers import Array, describe
-from ._layout import Layout
+from ._layout import Layout, layout_of
 from ._stack import Record, Stack
 
 States: TypeAlias = list[NumPyArray | None] | None
@@ -70,7 +70,7 @@ def read_arguments(
     if batch_first not in _FLAGS:
         _refuse_flags(batch_first=batch_first)
     x = to_numpy(x, "x")
-    layout = Layout(x.shape, stack.records[0][0].shape[1], batch_first)
+    layout = layout_of(x.shape, stack.records[0][0].shape[1], batch_first)
     if state is not None:
         state = layout.read_states(state, stack, "state")
     if lengths is not None:
@@ -133,7 +133,9 @@ def run_backward(
     dx, dinitial, dweights = backend.backward(saved, dy, dstate, input_grad)
     if stack.tensors or not layout.batched:
         dx, dinitial = _export(stack, layout, dx, dinitial)
-    return Gradients(dx, stack.nest(dinitial), _gradient_layers(stack, dweights))
+    if stack.tensors or not stack.has_four_distinct_arrays_each():
+        dweights = _match_given(stack, dweights)
+    return Gradients(dx, stack.nest(dinitial), stack.rebuild(dweights))
 
 
 def _refuse_flags(**flags: Any) -> NoReturn:
@@ -165,15 +167,15 @@ def _export(
     return sequences, states
 
 
-def _gradient_layers(stack: Stack, dweights: list[tuple[Any, ...]]) -> Any:
-    """An array that appears several times gets one gradient, the sum."""
+def _match_given(stack: Stack, dweights: list[tuple[Any, ...]]) -> list[tuple[Any, ...]]:
+    """An absent array gets no gradient, and one that appears several times gets their sum."""
     totals: dict[int, Any] = {}
-    for index, record in enumerate(stack.given):
-        for position, gradient in enumerate(dweights[index]):
-            if record[position] is not None:
-                total = totals.setdefault(id(record[position]), gradient)
-                if total is not gradient:
-                    total += gradient
+    for record, gradients in zip(stack.given, dweights, strict=True):
+        for array, gradient in zip(record[:4], gradients, strict=True):
+            if id(array) in totals:
+                totals[id(array)] += gradient
+            elif array is not None:
+                totals[id(array)] = gradient
     if stack.tensors:
         totals = {key: to_tensor(total) for key, total in totals.items()}
-    return stack.rebuild(totals)
+    return stack.look_up(totals)

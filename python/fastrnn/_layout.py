@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from functools import lru_cache
 from typing import Any
 
 import numpy as np
@@ -112,3 +113,7 @@ class Layout:
             f". With batch_first={self.batch_first}, x has T = {self.steps} "
             f"and B = {self.sequences}; swapping those axes would fit"
         )
+
+
+# Layouts never change, and making one is a tenth of a small call.
+layout_of = lru_cache(maxsize=64)(Layout)

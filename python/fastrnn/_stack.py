@@ -66,20 +66,22 @@ class Stack:
             return flat
         return tuple(flat) if self.container else flat[0]
 
-    def rebuild(self, new: dict[int, Array]) -> Any:
-        """The given layers, with each array replaced by the one listed under its id."""
+    def has_four_distinct_arrays_each(self) -> bool:
+        ids = {id(None)}
+        for w_ih, w_hh, b_ih, b_hh, _, _, _ in self.given:
+            ids |= {id(w_ih), id(w_hh), id(b_ih), id(b_hh)}
+        return len(ids) > 4 * len(self.given)
+
+    def look_up(self, by_id: dict[int, Array]) -> list[tuple[Any, ...]]:
+        """For each record, what is listed under the ids of its four arrays."""
+        return [tuple(by_id.get(id(array)) for array in record[:4]) for record in self.given]
+
+    def rebuild(self, arrays: list[tuple[Any, ...]]) -> Any:
+        """The given layers with other arrays."""
         layers = []
-        for w_ih, w_hh, b_ih, b_hh, activation, reverse, _ in self.given:
-            layers.append(
-                Elman(
-                    new[id(w_ih)],
-                    new[id(w_hh)],
-                    new.get(id(b_ih)),
-                    new.get(id(b_hh)),
-                    activation=activation,
-                    reverse=reverse,
-                )
-            )
+        for index, (_, _, _, _, activation, reverse, _) in enumerate(self.given):
+            w_ih, w_hh, b_ih, b_hh = arrays[index]
+            layers.append(Elman(w_ih, w_hh, b_ih, b_hh, activation=activation, reverse=reverse))
         return self.nest(layers, Bidirectional)
 
     def flatten(self, state: Any, name: str) -> list[tuple[Any, str]]:
@@ -114,9 +116,8 @@ def parameters(layers: Layers) -> list[Array]:
 
 def map_arrays(f: Callable[[Array], Array], layers: SameLayers) -> SameLayers:
     """The same layers with `f` applied to each array. Shared arrays stay shared."""
-    mapped: SameLayers = Stack(layers).rebuild(
-        {id(array): f(array) for array in parameters(layers)}
-    )
+    stack, by_id = Stack(layers), {id(array): f(array) for array in parameters(layers)}
+    mapped: SameLayers = stack.rebuild(stack.look_up(by_id))
     return mapped
 
 
