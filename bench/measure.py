@@ -63,7 +63,7 @@ def measure(problem: Problem, ours: Contender, rivals: Sequence[Contender], roun
     medians = {name: median(turns) for name, turns in times.items()}
     seconds = medians.pop(ours.name)
     plan = _describe_plan(problem, ours.mode)
-    return Result(problem.workload, ours.mode, seconds, medians, max(peaks), min(limits), plan)
+    return Result(problem.workload, ours.mode, seconds, medians, median(peaks), median(limits), plan)
 
 
 def _wait_for_idle_threads() -> None:

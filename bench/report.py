@@ -6,7 +6,7 @@ import json
 from collections.abc import Sequence
 from dataclasses import asdict
 from pathlib import Path
-from statistics import geometric_mean
+from statistics import geometric_mean, median
 
 from .measure import Result
 
@@ -40,7 +40,7 @@ def table_row(result: Result, verbose: bool) -> str:
 
 
 def summary(results: Sequence[Result]) -> str:
-    lines = [f"multiply-add peak: {max(result.peak_flops for result in results) / 1e9:.0f} GFLOP/s"]
+    lines = [f"multiply-add peak: {median(result.peak_flops for result in results) / 1e9:.0f} GFLOP/s"]
     for mode in dict.fromkeys(result.mode for result in results):
         ratios = {r.workload.name: r.ratio for r in results if r.mode == mode and r.ratio}
         if ratios:
