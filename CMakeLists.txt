@@ -2,6 +2,7 @@ cmake_minimum_required(VERSION 3.18...4.0)
 project(fastrnn LANGUAGES CXX)
 
 option(FASTRNN_EMULATE_AVX512 "For tests: build the AVX-512 kernels from AVX2 instructions" OFF)
+option(FASTRNN_CUDA_STAND_IN "For tests: build the CUDA kernels for the CPU" OFF)
 
 set(CMAKE_CXX_STANDARD 17)
 set(CMAKE_CXX_STANDARD_REQUIRED ON)
@@ -16,7 +17,7 @@ find_package(Threads REQUIRED)
 find_package(OpenMP COMPONENTS CXX)
 
 include_directories(csrc)
-add_compile_options(-Wall -Wextra)
+add_compile_options("$<$<COMPILE_LANGUAGE:CXX>:-Wall;-Wextra>")
 
 pybind11_add_module(_native NO_EXTRAS
   csrc/bindings/module.cpp
@@ -51,3 +52,8 @@ if(CMAKE_SYSTEM_PROCESSOR MATCHES "x86_64|AMD64")
 endif()
 
 install(TARGETS _native DESTINATION fastrnn)
+
+include(cuda/module.cmake)
+if(FASTRNN_CUDA_STAND_IN)
+  include(tests/stand_in/module.cmake)
+endif()

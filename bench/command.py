@@ -4,12 +4,14 @@ from __future__ import annotations
 
 import argparse
 import os
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from importlib import util
 from pathlib import Path
 from typing import get_args
 
-from .. import get_num_threads, set_num_threads
+from .. import _cuda, get_num_threads, set_num_threads
+from .._arrays import FLOAT_TYPES
 from .._command_line import UsageError, at_least
 from .._info import describe_setup
 from . import report, rivals
@@ -34,8 +36,11 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     changes.add_argument("--lengths", choices=get_args(LengthKind))
     changes.add_argument("--activation", choices=["tanh", "relu"])
     changes.add_argument("--batch-first", action="store_true", default=None)
-    changes.add_argument("--dtype", choices=["float32", "float64"])
+    changes.add_argument("--dtype", choices=FLOAT_TYPES, help="half types need --device cuda")
     method = parser.add_argument_group("method")
+    method.add_argument(
+        "--device", choices=["cpu", "cuda"], default="cpu", help="cuda: against cuDNN"
+    )
     method.add_argument("--mode", choices=get_args(Mode), help="(default: both)")
     method.add_argument(
         "--rivals", nargs="*", choices=list(rivals.NEEDS), help="(default: all that are installed)"
@@ -50,9 +55,9 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(arguments: argparse.Namespace) -> None:
     _check_outputs(arguments)
-    names = _choose_rivals(arguments.rivals)
-    threads = arguments.threads or get_num_threads()
-    _limit_threads(threads)
+    _check_device(arguments)
+    names = _choose_rivals(["torch"] if arguments.device == "cuda" else arguments.rivals)
+    _limit_threads(arguments.threads or get_num_threads())
     setup = describe_setup()
     setup["rivals"] = ", ".join(f"{name} {rivals.version(name)}" for name in names) or "none"
     if arguments.random:
@@ -60,14 +65,17 @@ def run(arguments: argparse.Namespace) -> None:
     print(*(f"{key}: {value}" for key, value in setup.items()), "", report.HEADER, sep="\n")
 
     results: list[Result] = []
-    for workload in _choose_workloads(arguments):
-        problem = Problem(workload)
-        others = list(rivals.contenders(names, problem, threads))
-        for ours in fastrnn_contenders(problem):
-            if arguments.mode in (None, ours.mode):
-                same_mode = [other for other in others if other.mode == ours.mode]
-                results.append(measure(problem, ours, same_mode, arguments.rounds))
-                print(report.table_row(results[-1], arguments.verbose), flush=True)
+    modes = [arguments.mode] if arguments.mode else get_args(Mode)
+    for problem in map(Problem, _choose_workloads(arguments)):
+        if arguments.device == "cuda":
+            from .gpu import measure_on_gpu
+
+            measured = measure_on_gpu(problem, modes, arguments.rounds)
+        else:
+            measured = _measure_on_cpu(problem, modes, arguments.rounds, names)
+        for result in measured:
+            results.append(result)
+            print(report.table_row(result, arguments.verbose), flush=True)
     print(f"\n{report.summary(results)}")
     if arguments.json:
         report.write_json(arguments.json, setup, results)
@@ -75,6 +83,23 @@ def run(arguments: argparse.Namespace) -> None:
         from .chart import write_chart
 
         write_chart(arguments.chart, setup, results)
+
+
+def _measure_on_cpu(
+    problem: Problem, modes: Sequence[Mode], rounds: int, names: list[str]
+) -> Iterator[Result]:
+    others = list(rivals.contenders(names, problem, get_num_threads()))
+    for ours in fastrnn_contenders(problem):
+        if ours.mode in modes:
+            yield measure(problem, ours, [one for one in others if one.mode == ours.mode], rounds)
+
+
+def _check_device(arguments: argparse.Namespace) -> None:
+    if arguments.device == "cpu":
+        if arguments.dtype in ("float16", "bfloat16"):
+            raise UsageError(f"--dtype {arguments.dtype} is timed only with --device cuda")
+    elif (status := _cuda.status()).startswith(_cuda.UNAVAILABLE):
+        raise UsageError(f"CUDA is {status}")
 
 
 def _workload(text: str) -> Workload:
@@ -90,7 +115,11 @@ def _workload(text: str) -> Workload:
 
 
 def _choose_workloads(arguments: argparse.Namespace) -> list[Workload]:
-    workloads = [*arguments.workloads, *draw_workloads(arguments.random, arguments.seed)]
+    most_units = 2048 if arguments.device == "cuda" else 1024
+    workloads = [
+        *arguments.workloads,
+        *draw_workloads(arguments.random, arguments.seed, most_units),
+    ]
     options = ["levels", "bidirectional", "lengths", "activation", "batch_first", "dtype"]
     changes = {name: value for name in options if (value := getattr(arguments, name)) is not None}
     return [replace(workload, **changes) for workload in workloads or NAMED.values()]
@@ -107,7 +136,7 @@ def _choose_rivals(wanted: list[str] | None) -> list[str]:
 def _check_outputs(arguments: argparse.Namespace) -> None:
     """Finds now what would otherwise lose the results of a long run."""
     for path in filter(None, [arguments.json, arguments.chart]):
-        if path.is_dir() or not os.access(path.parent, os.W_OK):
+        if path.is_dir() or not path.parent.is_dir() or not os.access(path.parent, os.W_OK):
             raise UsageError(f"cannot write {path}; expected a file in a writable folder")
     if arguments.chart and arguments.chart.suffix.lower() not in (".png", ".svg", ".pdf"):
         raise UsageError(f"--chart is {arguments.chart}; expected a .png, .svg or .pdf file")
@@ -116,6 +145,8 @@ def _check_outputs(arguments: argparse.Namespace) -> None:
 
 
 def _limit_threads(threads: int) -> None:
+    if threads > (cores := os.cpu_count() or 1):
+        raise UsageError(f"cannot time {threads} threads on {cores} cores; pass a lower --threads")
     set_num_threads(threads)
     if hasattr(os, "sched_setaffinity"):  # The only limit that JAX observes.
         os.sched_setaffinity(0, sorted(os.sched_getaffinity(0))[:threads])

@@ -8,7 +8,7 @@ from typing import Any, Literal
 
 import numpy as np
 
-from .. import backward, forward, parameters
+from .. import backward, forward, map_arrays, parameters
 from .workloads import Problem
 
 Mode = Literal["infer", "train"]
@@ -25,9 +25,11 @@ class Contender:
     skips_padding: bool = True
 
 
-def fastrnn_contenders(problem: Problem) -> list[Contender]:
-    x, dy, layers = problem.x, problem.dy, problem.layers
-    lengths = problem.lengths if problem.ragged else None
+def fastrnn_contenders(
+    problem: Problem, move: Callable[[Any], Any] = np.asarray
+) -> list[Contender]:
+    x, dy, layers = move(problem.x), move(problem.dy), map_arrays(move, problem.layers)
+    lengths = move(problem.lengths) if problem.ragged else None
     batch_first = problem.workload.batch_first
     return [
         Contender(
@@ -56,8 +58,11 @@ def check_agreement(problem: Problem, ours: Sequence[Any], rival: Contender, res
     pairs[0] = pairs[0][0][compared], pairs[0][1][compared]
     # Rounding can flip a relu, which changes a gradient by far more than it changes y.
     kinked = rival.mode == "train" and problem.workload.activation == "relu"
+    tolerance = 3e-2 if kinked else 1e-4
+    if problem.workload.is_half:
+        tolerance = 0.2 if kinked else 3e-2
     for index, (mine, theirs) in enumerate(pairs):
-        if not np.linalg.norm(mine - theirs) <= (3e-2 if kinked else 1e-4) * np.linalg.norm(mine):
+        if not np.linalg.norm(mine - theirs) <= tolerance * np.linalg.norm(mine):
             raise RuntimeError(
                 f"{rival.name} and fastrnn disagree on result {index} of {rival.mode} "
                 f"for {problem.workload.describe()}"

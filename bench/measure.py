@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import time
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from statistics import median
 
 import numpy as np
@@ -26,9 +26,10 @@ class Result:
     mode: Mode
     seconds: float
     rivals: dict[str, float]
-    peak_flops: float
-    limit_seconds: float
-    plan: str
+    peak_flops: float | None = None
+    limit_seconds: float | None = None
+    plan: str | None = None
+    others: dict[str, float] = field(default_factory=dict)  # Shown, but no part of the ratio.
 
     @property
     def best_rival(self) -> str | None:
@@ -39,8 +40,8 @@ class Result:
         return min(self.rivals.values()) / self.seconds if self.rivals else None
 
     @property
-    def share_of_peak(self) -> float:
-        return self.limit_seconds / self.seconds
+    def share_of_peak(self) -> float | None:
+        return None if self.limit_seconds is None else self.limit_seconds / self.seconds
 
 
 def measure(problem: Problem, ours: Contender, rivals: Sequence[Contender], rounds: int) -> Result:
@@ -49,21 +50,37 @@ def measure(problem: Problem, ours: Contender, rivals: Sequence[Contender], roun
         check_agreement(problem, expected, rival, rival.run())
     del expected
 
-    times: dict[str, list[float]] = {contender.name: [] for contender in [ours, *rivals]}
     peaks, limits = [], []
-    for _ in range(rounds):
-        for contender in [ours, *rivals]:
-            _wait_for_idle_threads()
-            times[contender.name].append(_time_one_turn(contender.run))
-        best = min((min(times[rival.name]) for rival in rivals), default=0)
-        rivals = [rival for rival in rivals if min(times[rival.name]) < _HOPELESS_FACTOR * best]
-        _wait_for_idle_threads()
+
+    def measure_limit() -> None:
         peaks.append(_peak_flops(problem.workload))
         limits.append(_limit_seconds(problem.workload, ours.mode, peaks[-1]))
-    medians = {name: median(turns) for name, turns in times.items()}
-    seconds = medians.pop(ours.name)
-    plan = _describe_plan(problem, ours.mode)
-    return Result(problem.workload, ours.mode, seconds, medians, median(peaks), median(limits), plan)
+
+    runs = {contender.name: contender.run for contender in [ours, *rivals]}
+    times = time_in_rounds(runs, rounds, [rival.name for rival in rivals], measure_limit)
+    seconds, plan = times.pop(ours.name), _describe_plan(problem, ours.mode)
+    return Result(problem.workload, ours.mode, seconds, times, median(peaks), median(limits), plan)
+
+
+def time_in_rounds(
+    runs: dict[str, Callable[[], object]],
+    rounds: int,
+    droppable: Sequence[str] = (),
+    after_round: Callable[[], None] = lambda: None,
+) -> dict[str, float]:
+    """Each run's median over rounds in which all take a turn."""
+    times: dict[str, list[float]] = {name: [] for name in runs}
+    hopeless: set[str] = set()
+    for _ in range(rounds):
+        for name, run in runs.items():
+            if name not in hopeless:
+                _wait_for_idle_threads()
+                times[name].append(_time_one_turn(run))
+        best = min((min(times[name]) for name in droppable), default=0)
+        hopeless = {name for name in droppable if min(times[name]) > _HOPELESS_FACTOR * best}
+        _wait_for_idle_threads()
+        after_round()
+    return {name: median(turns) for name, turns in times.items()}
 
 
 def _wait_for_idle_threads() -> None:

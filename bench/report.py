@@ -30,17 +30,22 @@ def table_row(result: Result, verbose: bool) -> str:
         _milliseconds(result.rivals[rival]) if rival else "-",
         rival or "-",
         f"{result.ratio:.2f}x" if rival else "-",
-        f"{result.share_of_peak:.0%}",
+        f"{result.share_of_peak:.0%}" if result.share_of_peak else "-",
         result.workload.describe(),
     )
-    if not verbose:
-        return row
-    times = ", ".join(f"{name} {_milliseconds(time)}" for name, time in result.rivals.items())
-    return f"{row}\n{'':16}plan: {result.plan}\n{'':16}rivals: {times or 'none'}"
+    details = {"also": _list_times(result.others)}
+    if verbose:
+        details |= {"plan": result.plan or "", "rivals": _list_times(result.rivals)}
+    return "\n".join([row, *(f"{'':16}{key}: {text}" for key, text in details.items() if text)])
+
+
+def _list_times(times: dict[str, float]) -> str:
+    return ", ".join(f"{name} {_milliseconds(seconds)}" for name, seconds in times.items())
 
 
 def summary(results: Sequence[Result]) -> str:
-    lines = [f"multiply-add peak: {median(result.peak_flops for result in results) / 1e9:.0f} GFLOP/s"]
+    peaks = [result.peak_flops for result in results if result.peak_flops]
+    lines = [f"multiply-add peak: {median(peaks) / 1e9:.0f} GFLOP/s"] if peaks else []
     for mode in dict.fromkeys(result.mode for result in results):
         ratios = {r.workload.name: r.ratio for r in results if r.mode == mode and r.ratio}
         if ratios:

@@ -33,6 +33,10 @@ class Workload:
         return 1 + self.bidirectional
 
     @property
+    def is_half(self) -> bool:
+        return self.dtype.endswith("16")
+
+    @property
     def level_inputs(self) -> list[int]:
         return [self.inputs] + [self.directions * self.units] * (self.levels - 1)
 
@@ -83,7 +87,7 @@ NAMED = {
 _MOST_DRAWN_FLOPS = 50e9
 
 
-def draw_workloads(count: int, seed: int) -> list[Workload]:
+def draw_workloads(count: int, seed: int, most_units: int = 1024) -> list[Workload]:
     """Log-uniform sizes. Half have unequal lengths, half use relu and half are batch first."""
     generator = np.random.default_rng(seed)
 
@@ -97,7 +101,7 @@ def draw_workloads(count: int, seed: int) -> list[Workload]:
             steps=log_uniform(1, 1000),
             batch=log_uniform(1, 256),
             inputs=log_uniform(4, 1024),
-            units=log_uniform(4, 1024),
+            units=log_uniform(4, most_units),
             levels=int(generator.integers(1, 4)),
             lengths="uniform" if len(drawn) % 2 else "equal",
             activation="relu" if generator.random() < 0.5 else "tanh",
@@ -114,11 +118,10 @@ class Problem:
     def __init__(self, workload: Workload) -> None:
         self.workload = w = workload
         generator = np.random.default_rng(1)
+        dtype = "float32" if w.is_half else w.dtype  # Half types are rounded on the GPU.
         self.cells = [
             [
-                Elman.random(
-                    inputs, w.units, dtype=w.dtype, seed=generator, activation=w.activation
-                )
+                Elman.random(inputs, w.units, dtype=dtype, seed=generator, activation=w.activation)
                 for _ in range(w.directions)
             ]
             for inputs in w.level_inputs
@@ -133,7 +136,7 @@ class Problem:
         def padded_normal(width: int) -> NumPyArray:
             values = generator.standard_normal((w.steps, w.batch, width), np.float32)
             values[~self.counts] = 0
-            return np.ascontiguousarray(self.swap_if_batch_first(values), w.dtype)
+            return np.ascontiguousarray(self.swap_if_batch_first(values), dtype)
 
         self.x, self.dy = padded_normal(w.inputs), padded_normal(w.directions * w.units)
 

@@ -17,7 +17,7 @@ const Layer& Network::add(Index units, Activation activation, bool reverse, bool
   if (place != Place::second_half) widths_.push_back(0);
   const Index level = levels() - 1, column = widths_.back();
   widths_.back() += units;
-  widest_ = std::max(widest_, widths_.back());
+  widest_output_ = std::max(widest_output_, widths_.back());
   most_units_ = std::max(most_units_, units);
   return layers_.emplace_back(
       Layer{width(level), units, activation, reverse, has_state, level, column});

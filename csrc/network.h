@@ -1,6 +1,7 @@
 // The shape of a stack of layers, and the order in which its layers run.
 #pragma once
 
+#include <algorithm>
 #include <vector>
 
 #include "cells/elman.h"
@@ -27,7 +28,7 @@ struct Pass {
 
 class Network {
  public:
-  Network(Index inputs, Index layers) : widest_(inputs) {
+  Network(Index inputs, Index layers) {
     layers_.reserve(layers);
     widths_.reserve(layers + 1);
     widths_.push_back(inputs);
@@ -43,7 +44,8 @@ class Network {
 
   // The number of features that enter `level`; at `levels()`, that leave the stack.
   Index width(Index level) const { return widths_[level]; }
-  Index widest() const { return widest_; }
+  Index widest_output() const { return widest_output_; }
+  Index widest() const { return std::max(width(0), widest_output_); }
   Index most_units() const { return most_units_; }
 
   const std::vector<Pass>& passes() const { return passes_; }
@@ -52,7 +54,7 @@ class Network {
   std::vector<Layer> layers_;
   std::vector<Index> widths_;
   std::vector<Pass> passes_;
-  Index widest_, most_units_ = 0;
+  Index widest_output_ = 0, most_units_ = 0;
 };
 
 }  // namespace fastrnn

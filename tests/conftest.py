@@ -21,6 +21,8 @@ def force():
     usual = _cpu.backend.settings
 
     def apply(threads=None, **choices):
+        if "teams" in choices:
+            threads = choices["teams"] * choices["members"]
         fastrnn.set_num_threads(threads)
         _cpu.backend.configure(_native.Settings(**choices))
 

@@ -53,6 +53,18 @@ def named(**trees):
     return flat
 
 
+def convert(tree, f):
+    if isinstance(tree, dict):
+        return {key: convert(value, f) for key, value in tree.items()}
+    if isinstance(tree, list | tuple):
+        return [convert(item, f) for item in tree]
+    return f(tree) if isinstance(tree, np.ndarray) else tree
+
+
+def relative_error(array, exact):
+    return np.linalg.norm(array.astype(float) - exact) / np.linalg.norm(exact)
+
+
 def assert_close(got, want):
     """No element may be off by more than 64 roundings of its array's largest. NaN fails.
 
@@ -157,7 +169,8 @@ def _draw(rng, dtype, widest, longest, most_sequences):
     if rng.random() < 0.2:
         problem.options["sequences"], problem.seeds["dy"] = False, None
     else:
-        problem.seeds[str(rng.choice(["dy", "dlast", "dstate", "input_grad"]))] = None
+        dropped = str(rng.choice(["dy", "dlast", "dstate", "input_grad"]))
+        problem.seeds[dropped] = False if dropped == "input_grad" else None
     return problem
 
 

@@ -5,7 +5,7 @@ import pytest
 
 import fastrnn
 from fastrnn import Elman
-from problems import torch_twin
+from problems import relative_error, torch_twin
 
 EPSILON = np.finfo(np.float32).eps
 
@@ -38,10 +38,6 @@ def test_activations_saturate_exactly(isa, force, dtype):
     np.testing.assert_array_equal(activate("tanh", values), [-1, -1, -1, 0, 1, 1, 1, np.nan])
     np.testing.assert_array_equal(activate("sigmoid", values), [0, 0, 0, 0.5, 1, 1, 1, np.nan])
     np.testing.assert_array_equal(activate("relu", values), np.maximum(values, 0))
-
-
-def relative_error(array, exact):
-    return np.linalg.norm(array - exact) / np.linalg.norm(exact)
 
 
 @pytest.mark.parametrize(

@@ -10,7 +10,15 @@ import pytest
 
 import fastrnn
 from fastrnn import Elman
-from problems import assert_close, assert_identical, draw_problem, make_problem, mixed_stack, named
+from problems import (
+    assert_close,
+    assert_identical,
+    convert,
+    draw_problem,
+    make_problem,
+    mixed_stack,
+    named,
+)
 
 
 def read_only(array):
@@ -47,14 +55,6 @@ LAYOUTS = {
     "subclass": lambda a: a.view(np.recarray),
     "guard page": before_a_guard_page,
 }
-
-
-def convert(tree, f):
-    if isinstance(tree, dict):
-        return {key: convert(value, f) for key, value in tree.items()}
-    if isinstance(tree, list | tuple):
-        return [convert(item, f) for item in tree]
-    return f(tree) if isinstance(tree, np.ndarray) else tree
 
 
 def with_inputs(problem, f):
@@ -143,6 +143,29 @@ def test_parameters_work_where_autograd_is_off(torch):
         torch.testing.assert_close(
             fastrnn.forward(x, Elman(*rnn.parameters())).y, rnn(x.float())[0]
         )
+
+
+@pytest.mark.parametrize(
+    ("library", "type_name"), [("numpy", "float16"), ("torch", "float16"), ("torch", "bfloat16")]
+)
+def test_half_types_sum_and_carry_state_in_float32(torch, module, library, type_name):
+    half = getattr(torch, type_name)
+    layers = fastrnn.map_arrays(lambda a: torch.from_numpy(a).to(half), mixed_stack())
+    problem = make_problem(fastrnn.map_arrays(lambda t: t.float().numpy(), layers), 9, 4)
+    want = problem.solve(module)
+    problem.layers = (
+        layers if library == "torch" else fastrnn.map_arrays(torch.Tensor.numpy, layers)
+    )
+    for name, array in problem.solve(module).items():
+        assert type(array).__module__ == library
+        rounded = torch.from_numpy(want[name]).to(torch.float32 if "state" in name else half)
+        torch.testing.assert_close(torch.as_tensor(array), rounded, rtol=0, atol=0)
+
+
+def test_bfloat16_input_from_another_package():
+    bfloat16 = pytest.importorskip("ml_dtypes").bfloat16
+    problem = with_inputs(make_problem(mixed_stack(), 4, 3), lambda a: a.astype(bfloat16))
+    assert_identical(problem.solve(), with_inputs(problem, np.float32).solve())
 
 
 def test_dlpack_input():

@@ -68,6 +68,7 @@ def test_drawn_workloads_follow_their_seed_and_ranges():
         ("tiny", "neither T,B,I,H nor one of toy"),
         ("5,0,3,3", "'0' is not a whole number of at least 1"),
         ("--json missing/r.json", "cannot write"),
+        ("--dtype bfloat16", "only with --device cuda"),
         ("--chart r.txt", "expected a .png"),
     ],
 )

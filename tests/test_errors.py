@@ -86,10 +86,18 @@ def raises(error, text):
         (
             {"layers": replace(LAYER, b_ih=np.zeros(5))},
             TypeError,
-            "b_ih has type float64...float32",
+            "b_ih is NumPy float64; expected NumPy float32",
         ),
         ({"layers": fastrnn.map_arrays(np.int32, LAYER)}, TypeError, "w_ih has type int32"),
         ({"layers": fastrnn.map_arrays(list, LAYER)}, TypeError, "w_ih is of type list"),
+        (
+            {"layers": replace(LAYER, w_hh=np.ma.masked_less(LAYER.w_hh, 0))},
+            TypeError,
+            "w_hh has masked",
+        ),
+        ({"layers": [LAYER, TOP], "x": X[0], "state": zeros(2, 5)}, ValueError, "list(state)"),
+        ({"x": X[0], "state": zeros(1, 5)}, ValueError, "state[0]...x[None]"),
+        ({"sequences": None}, TypeError, "sequences is None; expected True or False"),
         ({"save": "no"}, TypeError, "save is 'no'; expected True or False"),
         ({"batch_first": "no"}, TypeError, "batch_first is 'no'; expected True or False"),
     ],
@@ -132,7 +140,7 @@ def test_backward(module, options, arguments, error, text):
         (lambda: Bidirectional(LAYER, PAIR), TypeError, "backward is of type Bidirectional"),
         (lambda: Elman.random(3, 0), ValueError, "hidden_size is 0; expected at least 1"),
         (lambda: Elman.random(2.5, 3), TypeError, "input_size is 2.5; expected an integer"),
-        (lambda: Elman.random(2, 3, dtype=int), TypeError, "dtype is int64"),
+        (lambda: Elman.random(2, 3, dtype=int), TypeError, "dtype is <class 'int'>"),
         (lambda: fastrnn.set_num_threads(0), ValueError, "threads is 0"),
         (
             lambda: fastrnn.set_num_threads(10**6),
@@ -168,9 +176,11 @@ def test_tensors(torch):
         fastrnn.forward(torch.zeros(4, 2, 3, requires_grad=True), tensors)
     with raises(ValueError, "w_ih is a tensor that autograd is tracking"):
         fastrnn.forward(X, Elman(*torch.nn.RNN(3, 5).parameters()))
-    with raises(ValueError, "x is on the device meta; expected the CPU"):
+    with raises(ValueError, "x[0] is a tensor that autograd is tracking"):
+        fastrnn.forward([torch.zeros(3, requires_grad=True)], tensors)
+    with raises(ValueError, "x is on meta; expected the CPU"):
         fastrnn.forward(torch.zeros(4, 2, 3, device="meta"), tensors)
-    with raises(TypeError, "w_hh is of type ndarray"):
+    with raises(TypeError, "w_hh is NumPy float32; expected PyTorch float32"):
         fastrnn.forward(X, replace(tensors, w_hh=LAYER.w_hh))
 
 

@@ -60,3 +60,34 @@ for steps in [100, 150, 250, 400, 600, 900, 1300, 2000] * 2:
 print((peak() - before) / size)
 """
     assert float(run_python(PRELUDE + script)) < 0.5
+
+
+def test_results_take_their_own_size_and_give_it_back():
+    script = """
+def in_use():
+    status = open("/proc/self/smaps_rollup").read()
+    rss, lazy = (int(re.search(rf"{name}:\\s*(\\d+)", status)[1]) for name in ("Rss", "LazyFree"))
+    return 1024 * (rss - lazy)
+
+layer, x, before = Elman.random(1, 16), np.ones((130, 256, 1), np.float32), in_use()
+results = [fastrnn.forward(x, layer, save=False).y for _ in range(150)]
+size, held = sum(y.nbytes for y in results), in_use() - before
+del results
+print(held / size, (in_use() - before) / size)
+"""
+    held, kept = map(float, run_python(PRELUDE + script).split())
+    assert 0.9 < held < 1.1
+    assert kept < 0.2
+
+
+def test_a_freed_result_leaves_room_under_a_limit_on_address_space():
+    script = """
+import resource
+fastrnn.set_num_threads(1)
+layer, x = Elman.random(1, 16), np.ones((6400, 1024, 1), np.float32)
+used = 1024 * int(re.search(r"VmSize:\\s*(\\d+)", open("/proc/self/status").read())[1])
+resource.setrlimit(resource.RLIMIT_AS, (used + (600 << 20),) * 2)
+size = fastrnn.forward(x, layer, save=False).y.nbytes
+print(size >> 20, np.empty(400 << 20, np.uint8).nbytes >> 20)
+"""
+    assert run_python(PRELUDE + script) == "400 400\n"

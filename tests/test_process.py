@@ -17,6 +17,7 @@ import os
 from fastrnn import _cpu, _native
 from problems import *
 
+fastrnn.set_num_threads(6)
 _cpu.backend.configure(_native.Settings(teams=3, members=2, group_size=2))
 
 def check():
@@ -62,6 +63,53 @@ if os.fork() == 0:
     os._exit(0)
 check()
 print(os.wait()[1])
+"""
+    assert run_python(PARALLEL_CHECK + script, env=environment()) == "0\n"
+
+
+def test_a_fork_after_pytorch_has_started_the_threads(torch):
+    script = """
+import torch
+torch.set_num_threads(2)
+torch.ones(1000, 1000).exp()
+if os.fork() == 0:
+    __import__("signal").alarm(60)
+    check()
+    os._exit(0)
+print(os.wait()[1])
+"""
+    assert run_python(PARALLEL_CHECK + script, env=environment(OPENBLAS_NUM_THREADS="1")) == "0\n"
+
+
+def test_exit_while_a_daemon_thread_is_in_a_call():
+    script = """
+        import threading, time, numpy as np, fastrnn
+
+        def work(x=np.ones((20, 20, 50)), layer=fastrnn.Elman.random(50, 50)):
+            while True:
+                fastrnn.forward(x, layer)
+
+        threading.Thread(target=work, daemon=True).start()
+        time.sleep(0.2)
+        print("done")
+    """
+    assert run_python(script) == "done\n"
+
+
+@pytest.mark.skipif(not Path("/proc/self/task").exists(), reason="reads /proc")
+def test_backward_observes_a_lowered_limit():
+    script = """
+import threading
+problem = make_problem(mixed_stack(), 9, 11)
+out = fastrnn.forward(problem.x, problem.layers, **problem.options)
+fastrnn.set_num_threads(1)
+
+def on_a_thread_with_no_pool():
+    before = len(os.listdir("/proc/self/task"))
+    assert_close({"dx": fastrnn.backward(out, **problem.seeds).x}, {"dx": problem.exact()["dx"]})
+    print(len(os.listdir("/proc/self/task")) - before)
+
+threading.Thread(target=on_a_thread_with_no_pool).start()
 """
     assert run_python(PARALLEL_CHECK + script, env=environment()) == "0\n"
 

@@ -14,8 +14,14 @@ from ..workloads import Problem
 
 
 def contenders(problem: Problem, threads: int, skips_padding: bool) -> Iterator[Contender]:
-    w = problem.workload
     torch.set_num_threads(threads)
+    return module_contenders(problem, skips_padding, "cpu", getattr(torch, problem.workload.dtype))
+
+
+def module_contenders(
+    problem: Problem, skips_padding: bool, device: str, dtype: Any
+) -> Iterator[Contender]:
+    w = problem.workload
     rnn = torch.nn.RNN(
         w.inputs,
         w.units,
@@ -23,12 +29,14 @@ def contenders(problem: Problem, threads: int, skips_padding: bool) -> Iterator[
         nonlinearity=w.activation,
         batch_first=w.batch_first,
         bidirectional=w.bidirectional,
-        dtype=getattr(torch, w.dtype),
+        device=device,
+        dtype=dtype,
     )
     with torch.no_grad():
         for parameter, array in zip(rnn.parameters(), parameters(problem.layers), strict=True):
             parameter.copy_(torch.from_numpy(array))
-    x, dy = torch.tensor(problem.x, requires_grad=True), torch.tensor(problem.dy)
+    x, dy = (torch.tensor(array, device=device, dtype=dtype) for array in (problem.x, problem.dy))
+    x.requires_grad_()
     lengths, leaves = torch.tensor(problem.lengths), [x, *rnn.parameters()]
 
     def run() -> Any:

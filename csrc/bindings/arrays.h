@@ -1,31 +1,24 @@
-// NumPy arrays in and out. These checks keep the kernels inside the arrays, whatever is passed.
-// Explaining a refusal to the user is the Python layer's job.
+// NumPy arrays in and out.
 #pragma once
 
 #include <pybind11/numpy.h>
 
 #include <initializer_list>
 #include <memory>
-#include <string>
 
+#include "bindings/records.h"
 #include "call.h"
 
 namespace fastrnn {
 
-namespace py = pybind11;
 using NumPy = py::detail::npy_api;
 
-inline void require(bool condition, const char* name) {
-  if (!condition)
-    throw py::value_error(std::string(name) + " has an unexpected type, shape or value");
-}
-
-constexpr Index kAnySize = -1;
-
-// An aligned array of this type and shape, whose last axis is contiguous.
+// A plain, aligned array of this type and shape, whose last axis is contiguous.
 template <class T>
 py::array checked_array(py::handle object, std::initializer_list<Index> shape, const char* name) {
-  require(py::isinstance<py::array_t<T, 0>>(object), name);
+  require(Py_TYPE(object.ptr()) == NumPy::get().PyArray_Type_ &&
+              py::isinstance<py::array_t<T, 0>>(object),
+          name);
   const auto array = py::reinterpret_borrow<py::array>(object);
   const Index rank = shape.size();
   require(array.ndim() == rank && (array.flags() & NumPy::NPY_ARRAY_ALIGNED_), name);

@@ -4,6 +4,7 @@
 #include <algorithm>
 
 #include "bindings/arguments.h"
+#include "bindings/gil.h"
 #include "cpu/engine.h"
 #include "runtime/threads.h"
 
@@ -32,9 +33,7 @@ struct Saved {
 // A brief job keeps the GIL: beside a busy thread, getting it back takes milliseconds.
 template <class Work>
 void let_other_threads_run(const Job& job, Work work) {
-  std::optional<py::gil_scoped_release> release;
-  if (!job.plan.brief) release.emplace();
-  work();
+  job.plan.brief ? work() : without_gil(work);
 }
 
 // The top level's final states, side by side.
@@ -57,7 +56,7 @@ template <class T>
 py::tuple forward(const Settings& settings, const Arguments& arguments, bool batch_first,
                   bool sequences, bool save) {
   ForwardCall<T> call{{}, {}, {}, save};
-  Job job = arguments.read(call, thread_limit(), settings);
+  Job job = read_job(arguments, call, thread_limit(), settings);
   job.schedule.deal(job.plan.teams, job.plan.group_size);
   const Network& network = job.network;
 
@@ -94,9 +93,10 @@ py::tuple backward(const Saved& saved, py::handle dy, py::handle dstates, bool i
     const Index inputs = network.layers()[i].inputs, units = network.layers()[i].units;
     const NewArray<T> w_ih{units, inputs}, w_hh{units, units}, b_ih{units}, b_hh{units};
     const NewArray<T> state{schedule.sequences(), units};
-    call.layers.push_back({{w_ih.matrix(), w_hh.matrix(), b_ih.data, b_hh.data},
-                           final_gradients.read<T>(i, schedule.sequences(), units),
-                           state.matrix()});
+    call.layers.push_back(
+        {{w_ih.matrix(), w_hh.matrix(), b_ih.data, b_hh.data},
+         read_matrix<T>(final_gradients[i], schedule.sequences(), units, "dstate"),
+         state.matrix()});
     dinitial[i] = state.array;
     dweights[i] = py::make_tuple(w_ih.array, w_hh.array, b_ih.array, b_hh.array);
   }
@@ -108,7 +108,7 @@ py::tuple backward(const Saved& saved, py::handle dy, py::handle dstates, bool i
 template <class T>
 Plan plan(const Settings& settings, const Arguments& arguments, bool save, int threads) {
   ForwardCall<T> call{{}, {}, {}, save};
-  return arguments.read(call, threads, settings).plan;
+  return read_job(arguments, call, threads, settings).plan;
 }
 
 }  // namespace fastrnn

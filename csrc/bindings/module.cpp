@@ -56,8 +56,8 @@ void bind_calls(py::module_& module) {
   module.def("forward", [](const Settings& settings, py::handle tuple, bool batch_first,
                            bool sequences, bool save) {
     const Arguments arguments(tuple);
-    return (arguments.is_single() ? forward<float> : forward<double>)(settings, arguments,
-                                                                      batch_first, sequences, save);
+    return (is_single(arguments) ? forward<float> : forward<double>)(settings, arguments,
+                                                                     batch_first, sequences, save);
   });
   module.def("backward", [](py::handle capsule, py::handle dy, py::handle dstates,
                             bool input_grad) {
@@ -67,7 +67,7 @@ void bind_calls(py::module_& module) {
   module.def("plan", [](const Settings& settings, py::handle tuple, bool save, int threads) {
     require(threads > 0 && threads <= kMostThreads, "threads");
     const Arguments arguments(tuple);
-    return (arguments.is_single() ? plan<float> : plan<double>)(settings, arguments, save, threads);
+    return (is_single(arguments) ? plan<float> : plan<double>)(settings, arguments, save, threads);
   });
 }
 

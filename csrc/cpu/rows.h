@@ -1,6 +1,5 @@
 // Moves rows between the engines' blocks and everything else: the caller's arrays, states and tape.
-// Blocks are padded to whole vectors and stay in cache, so no other code meets an odd size or
-// stride.
+// Blocks are padded to whole vectors, so the recurrence need not handle odd sizes.
 #pragma once
 
 #include <algorithm>

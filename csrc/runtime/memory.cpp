@@ -2,9 +2,9 @@
 
 #include <pthread.h>
 #include <sys/mman.h>
+#include <sys/resource.h>
 
 #include <algorithm>
-#include <cstdint>
 #include <mutex>
 #include <vector>
 
@@ -12,29 +12,30 @@ namespace fastrnn {
 namespace {
 
 constexpr Index kHugePage = 2 << 20;
-// Spares may total kMostKept, but give way to new memory until only kAlwaysKept is left. So they
-// never raise the peak use of memory by more than that.
-constexpr Index kAlwaysKept = 32 << 20, kMostKept = 1 << 30;
-constexpr Index kSmallestReclaimable = 16 << 20;
+
+// Spares beyond the newest kFirmlyKept are only borrowed: the system takes their pages whenever it
+// needs them, and they give way to any request that they do not fit.
+constexpr Index kFirmlyKept = 32 << 20, kMostKept = 1 << 30;
 
 struct Mapping {
   char* data;
   Index bytes;
+  bool borrowed = false;
 };
 
-// Few distinct sizes, so that batches of varying length find each other's memory.
+// Eight sizes to a doubling, so that batches of varying length find each other's memory.
 Index capacity_for(Index bytes) {
-  if (bytes >= kHugePage) return round_up(bytes, kHugePage);
-  Index capacity = Buffer::kSmallestMapped;
-  while (capacity < bytes) capacity *= 2;
-  return capacity;
+  Index step = Buffer::kSmallestMapped / 4;  // A whole number of pages on any system.
+  while (step * 16 <= bytes && step < kHugePage) step *= 2;
+  return round_up(bytes, step);
 }
 
+// Returns null on failure. Whole huge pages are used where they fit.
 char* map(Index bytes) {
   const Index slack = bytes >= kHugePage ? kHugePage : 0;
   void* mapped =
       mmap(nullptr, bytes + slack, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANON, -1, 0);
-  if (mapped == MAP_FAILED) throw OutOfMemory();
+  if (mapped == MAP_FAILED) return nullptr;
   char* data = static_cast<char*>(mapped);
   if (slack == 0) return data;
   const Index lead = -reinterpret_cast<std::uintptr_t>(data) % kHugePage;
@@ -44,6 +45,12 @@ char* map(Index bytes) {
   madvise(data + lead, bytes, MADV_HUGEPAGE);
 #endif
   return data + lead;
+}
+
+// Borrowed pages still count against a limit on address space.
+bool may_borrow() {
+  rlimit limit;
+  return getrlimit(RLIMIT_AS, &limit) == 0 && limit.rlim_cur == RLIM_INFINITY;
 }
 
 // Released mappings, oldest first.
@@ -63,42 +70,58 @@ class Spares {
       if (it->bytes >= bytes && it->bytes <= most) best = it, most = it->bytes;
     }
     if (best == kept_.end()) {
-      shrink_to(std::max(kAlwaysKept, total_ - bytes));
+      shrink_to(std::max(kFirmlyKept, total_ - bytes));
       return {nullptr, bytes};
     }
     const Mapping found = *best;
     kept_.erase(best);
-    total_ -= found.bytes;
+    forget(found);
     return found;
   }
 
   void keep(Mapping mapping) {
-    // The system may take these pages whenever it needs them. Until then they are reused for free.
-    if (mapping.bytes >= kSmallestReclaimable) madvise(mapping.data, mapping.bytes, MADV_FREE);
     const std::lock_guard lock(mutex_);
-    shrink_to(kMostKept - mapping.bytes);
     kept_.push_back(mapping);
     total_ += mapping.bytes;
+    firm_ += mapping.bytes;
+    if (firm_ > kFirmlyKept) shrink_to(may_borrow() ? kMostKept : kFirmlyKept);
+    shrink_to(kMostKept);
+    for (auto it = kept_.begin(); firm_ > kFirmlyKept; ++it) {
+      if (it->borrowed) continue;
+      madvise(it->data, it->bytes, MADV_FREE);
+      it->borrowed = true;
+      firm_ -= it->bytes;
+    }
+  }
+
+  void release_all() {
+    const std::lock_guard lock(mutex_);
+    shrink_to(0);
   }
 
  private:
   Spares() {
-    kept_.reserve(kMostKept / Buffer::kSmallestMapped);  // So that `keep` cannot throw.
+    kept_.reserve(kMostKept / Buffer::kSmallestMapped + 1);  // So that `keep` cannot throw.
     // A child must not inherit a lock that another thread holds.
     const auto unlock = [] { instance().mutex_.unlock(); };
     pthread_atfork([] { instance().mutex_.lock(); }, unlock, unlock);
   }
 
+  void forget(const Mapping& mapping) {
+    total_ -= mapping.bytes;
+    if (!mapping.borrowed) firm_ -= mapping.bytes;
+  }
+
   void shrink_to(Index bytes) {
     for (; total_ > bytes; kept_.erase(kept_.begin())) {
       munmap(kept_.front().data, kept_.front().bytes);
-      total_ -= kept_.front().bytes;
+      forget(kept_.front());
     }
   }
 
   std::mutex mutex_;
   std::vector<Mapping> kept_;
-  Index total_ = 0;
+  Index total_ = 0, firm_ = 0;
 };
 
 }  // namespace
@@ -109,9 +132,13 @@ Buffer::Buffer(Index bytes) : bytes_(bytes) {
     return;
   }
   const Mapping spare = Spares::instance().take(capacity_for(bytes));
-  fresh_ = !spare.data;
-  start_ = fresh_ ? map(spare.bytes) : spare.data;
   capacity_ = spare.bytes;
+  fresh_ = !spare.data;
+  start_ = fresh_ ? map(capacity_) : spare.data;
+  if (start_) return;
+  Spares::instance().release_all();
+  start_ = map(capacity_);
+  if (!start_) throw OutOfMemory();
 }
 
 Buffer& Buffer::operator=(Buffer&& other) noexcept {

@@ -70,6 +70,8 @@ class Arena {
     return {take<T>(checked_size(rows, stride)), stride};
   }
 
+  Index used() const { return used_; }
+
   // Runs `lay_out` twice: to measure its pieces, then to place them in the returned buffer.
   template <class LayOut>
   static Buffer allocate(LayOut lay_out) {

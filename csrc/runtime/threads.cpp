@@ -20,13 +20,15 @@ std::atomic<int> chosen_limit{0};
 
 int default_limit() { return omp_get_max_threads(); }
 
+#ifndef KMP_VERSION_MAJOR
+// libgomp's threads do not survive a fork, and the child would wait for them for ever. They may
+// have been started by PyTorch, which shares them, so this cannot wait for our first use.
+[[maybe_unused]] const int fork_hook =
+    pthread_atfork([] { omp_pause_resource_all(omp_pause_soft); }, nullptr, nullptr);
+#endif
+
 template <class Body>
 void run_on_pool(int wanted, Body body) {
-#ifndef KMP_VERSION_MAJOR
-  // libgomp's threads do not survive a fork, and the child would wait for them for ever.
-  [[maybe_unused]] static const int hooked =
-      pthread_atfork([] { omp_pause_resource_all(omp_pause_soft); }, nullptr, nullptr);
-#endif
   // Asking for fewer than usual would make libgomp end its spare threads and start them again.
 #pragma omp parallel num_threads(std::max(wanted, thread_limit()))
   body(omp_get_thread_num(), std::min(wanted, omp_get_num_threads()));
@@ -69,7 +71,7 @@ void Team::wait_for_others() const {
 }
 
 void run_in_teams(int jobs, int members, const std::function<void(Worker&)>& body) {
-  const int wanted = jobs * members;
+  const int wanted = jobs * members == 1 ? 1 : std::min(jobs * members, thread_limit());
   std::vector<Team::Arrivals> arrivals(wanted > 1 ? 2 * wanted : 0);
   const auto work = [&](int thread, int granted) {
     const int teams = std::min(jobs, granted), size = granted / teams, team = thread / size;

@@ -69,7 +69,7 @@ struct Worker {
   int first_job, job_stride;
 };
 
-// Runs `body` on a team of `members` threads for each job. If OpenMP grants fewer threads, teams
+// Runs `body` on a team of `members` threads for each job. If fewer threads can be had, teams
 // shrink and then take several jobs. Subnormal numbers count as zero inside; `body` must not throw.
 void run_in_teams(int jobs, int members, const std::function<void(Worker&)>& body);
 

@@ -44,10 +44,10 @@ def forward(
             layout, arguments = read_arguments(stack, x, state, lengths, mask, reset, batch_first)
             return run_forward(backend, stack, layout, arguments, sequences, save)
         except (TypeError, ValueError):
-            pass  # Nothing has run. The full checks will convert the weights or name the fault.
+            pass  # The full checks will convert the weights or name the fault.
     check_weights(stack)
     layout, arguments = read_arguments(stack, x, state, lengths, mask, reset, batch_first)
-    return run_forward(backend, stack, layout, arguments, sequences, save)
+    return run_forward(stack.gpu or backend, stack, layout, arguments, sequences, save)
 
 
 def backward(

@@ -1,19 +1,47 @@
-"""Reads the caller's arrays as NumPy arrays, in place where their layout allows."""
+"""What a call needs from an array library. The layers' arrays decide which one serves it."""
 
 from __future__ import annotations
 
 import sys
-from typing import Any, TypeAlias
+from typing import Any, Protocol, TypeAlias
 
 import numpy as np
 import numpy.typing as npt
 
-from ._layers import Array, describe
+from ._layers import Array
 
 NumPyArray: TypeAlias = npt.NDArray[Any]
-DType: TypeAlias = np.dtype[Any]
 
-_DLPACK_CPU = 1
+FLOAT_TYPES = ("float32", "float64", "float16", "bfloat16")
+HOST = "the CPU"
+_DLPACK_CPU, _DLPACK_PINNED = 1, 3
+
+
+class Arrays(Protocol):
+    """One library, device and type. Weights, x and dy are values; states may be wider."""
+
+    device: str
+    converts: bool  # Whether results need `export_values` and `export_state`.
+
+    def read(self, value: Any, name: str) -> Array:
+        """An array of real numbers or booleans, on this device."""
+
+    def read_lengths(self, value: Any) -> Array:
+        """A NumPy array if the lengths are on the host, so that they can be checked."""
+
+    def read_flags(self, value: Any, name: str) -> Array: ...
+
+    def as_values(self, array: Array) -> Array:
+        """Of the type and layout that the kernels read."""
+
+    def as_state(self, array: Array) -> Array: ...
+
+    def as_flags(self, array: Array) -> Array:
+        """Contiguous bytes."""
+
+    def export_values(self, array: Array) -> Array: ...
+
+    def export_state(self, array: Array) -> Array: ...
 
 
 def is_tensor(value: object) -> bool:
@@ -21,61 +49,38 @@ def is_tensor(value: object) -> bool:
     return torch is not None and isinstance(value, torch.Tensor)
 
 
-def to_tensor(array: NumPyArray) -> Array:
-    return sys.modules["torch"].from_numpy(array)
+def library_of(value: object) -> str | None:
+    if isinstance(value, np.ndarray):
+        return "NumPy"
+    if is_tensor(value):
+        return "PyTorch"
+    cupy = sys.modules.get("cupy")
+    return "CuPy" if cupy and isinstance(value, cupy.ndarray) else None
 
 
-def _from_tensor(tensor: Any, name: str) -> NumPyArray:
-    torch = sys.modules["torch"]
-    if tensor.requires_grad and torch.is_grad_enabled():
+def type_of(array: Array) -> str:
+    return str(getattr(array.dtype, "name", array.dtype)).removeprefix("torch.")
+
+
+def device_of(value: Any) -> str:
+    if is_tensor(value):
+        return HOST if value.is_cpu else str(value.device)
+    if library_of(value) == "CuPy":
+        return f"cuda:{value.device.id}"
+    if isinstance(value, np.ndarray) or not hasattr(value, "__dlpack_device__"):
+        return HOST
+    return (
+        HOST if value.__dlpack_device__()[0] in (_DLPACK_CPU, _DLPACK_PINNED) else "an accelerator"
+    )
+
+
+def check_usable(value: Any, name: str, device: str) -> None:
+    if is_tensor(value) and value.requires_grad and sys.modules["torch"].is_grad_enabled():
         raise ValueError(
             f"{name} is a tensor that autograd is tracking, and this call would cut it from the "
-            f"graph; pass {name}.detach(), or use the modules in fastrnn.torch"
+            f"graph; pass {name}.detach(). Autograd needs fastrnn.torch, which is not released yet"
         )
-    if not tensor.is_cpu:
-        raise ValueError(f"{name} is on the device {tensor.device}; expected the CPU")
-    if tensor.dtype == torch.bfloat16:
-        tensor = tensor.float()  # NumPy has no such type.
-    array: NumPyArray = tensor.numpy(force=True)
-    return array
-
-
-def to_numpy(value: Any, name: str) -> NumPyArray:
-    """Any array of real numbers or booleans, or a nested list of them."""
-    if type(value) is np.ndarray and value.dtype.kind in "fiub":
-        return value
-    if isinstance(value, np.ndarray):
-        if np.ma.is_masked(value):
-            raise TypeError(f"{name} has masked elements; expected a plain array, and mask=")
-    elif is_tensor(value):
-        value = _from_tensor(value, name)
-    elif hasattr(value, "__dlpack_device__"):
-        if value.__dlpack_device__()[0] != _DLPACK_CPU:
-            raise ValueError(f"{name} is on an accelerator; expected the CPU")
-        if not hasattr(value, "__array__"):
-            value = np.from_dlpack(value)
-    try:
-        array = np.asarray(value)
-        if array.dtype == object:  # As pandas gives for columns of mixed type.
-            array = np.array(array.tolist())
-    except ValueError as error:
+    if device_of(value) != device:
         raise ValueError(
-            f"{name} has items of unequal shape; expected a rectangular array "
-            "(pad the sequences and pass lengths=)"
-        ) from error
-    if array.dtype.kind not in "biuf":
-        given = f"has type {array.dtype}" if array.ndim else f"is {describe(value)}"
-        raise TypeError(f"{name} {given}; expected real numbers")
-    return array
-
-
-def readable(array: NumPyArray, dtype: DType) -> NumPyArray:
-    """The array as the kernels read it: of this type, aligned, with a contiguous last axis."""
-    if array.dtype == dtype and (array.flags.carray or _has_readable_rows(array)):
-        return array
-    with np.errstate(over="ignore", invalid="ignore"):  # Padding may hold anything.
-        return np.array(array, dtype, order="C")
-
-
-def _has_readable_rows(array: NumPyArray) -> bool:
-    return array.flags.aligned and array.strides[-1] == array.itemsize
+            f"{name} is on {device_of(value)}; expected {device}, where the layers are"
+        )

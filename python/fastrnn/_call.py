@@ -5,20 +5,17 @@ from __future__ import annotations
 from dataclasses import dataclass, field
 from typing import Any, NoReturn, Protocol, TypeAlias
 
-from ._arrays import NumPyArray, readable, to_numpy, to_tensor
 from ._layers import Array, describe
 from ._layout import Layout, layout_of
 from ._stack import Record, Stack
 
-States: TypeAlias = list[NumPyArray | None] | None
+States: TypeAlias = list[Array | None] | None
 """One [B, H] array for each record. None, for one or for all, means zeros."""
 
-Arguments: TypeAlias = tuple[
-    NumPyArray, list[Record], States, NumPyArray | None, NumPyArray | None, NumPyArray | None
-]
+Arguments: TypeAlias = tuple[Array, list[Record], States, Array | None, Array | None, Array | None]
 """x as [T, B, I], the records, their states, lengths, and mask and reset as [B, T]."""
 
-_FLAGS = (False, True, None)
+_FLAGS = (False, True)
 
 
 class Backend(Protocol):
@@ -30,7 +27,7 @@ class Backend(Protocol):
         """Returns y, last, each final state, and what `backward` needs."""
 
     def backward(
-        self, saved: Any, dy: NumPyArray | None, dstates: States, input_grad: bool, /
+        self, saved: Any, dy: Array | None, dstates: States, input_grad: bool, /
     ) -> tuple[Any, list[Any], list[tuple[Any, ...]]]:
         """Returns the gradients of x, of each initial state and of each record's four arrays."""
 
@@ -69,19 +66,20 @@ def read_arguments(
 ) -> tuple[Layout, Arguments]:
     if batch_first not in _FLAGS:
         _refuse_flags(batch_first=batch_first)
-    x = to_numpy(x, "x")
+    arrays = stack.arrays
+    x = arrays.read(x, "x")
     layout = layout_of(x.shape, stack.records[0][0].shape[1], batch_first)
     if state is not None:
         state = layout.read_states(state, stack, "state")
     if lengths is not None:
         if mask is not None:
             raise ValueError("both lengths and mask were given; expected at most one of them")
-        lengths = layout.read_lengths(lengths)
+        lengths = layout.read_lengths(lengths, arrays)
     if mask is not None:
-        mask = layout.read_flags(mask, "mask")
+        mask = layout.read_flags(mask, arrays, "mask")
     if reset is not None:
-        reset = layout.read_flags(reset, "reset")
-    x = layout.time_major(readable(x, stack.dtype))
+        reset = layout.read_flags(reset, arrays, "reset")
+    x = layout.time_major(arrays.as_values(x))
     return layout, (x, stack.records, state, lengths, mask, reset)
 
 
@@ -97,13 +95,14 @@ def run_forward(
         _refuse_flags(sequences=sequences, save=save)
     y, last, finals, saved = backend.forward(arguments, layout.batch_first, sequences, save)
     context = (backend, saved, stack, layout, last.shape[1], sequences) if save else None
-    if stack.tensors or not layout.batched:
-        y, (last, *finals) = _export(stack, layout, y, [last, *finals])
+    if stack.arrays.converts or not layout.batched:
+        y, finals = _export(stack, layout, y, finals)
+        last = stack.arrays.export_values(last if layout.batched else last[0])
     return Output(y, last, stack.nest(finals), context)
 
 
 def run_backward(
-    backend: Backend, out: Output, dy: Any, dlast: Any, dstate: Any, input_grad: bool
+    host: Backend, out: Output, dy: Any, dlast: Any, dstate: Any, input_grad: bool
 ) -> Gradients:
     if not isinstance(out, Output):
         raise TypeError(f"out is {describe(out)}; expected the result of forward")
@@ -111,8 +110,8 @@ def run_backward(
         raise ValueError(
             "out keeps nothing for backward: it was computed with save=False, or is a copy"
         )
-    origin, saved, stack, layout, outputs, sequences = out._context
-    if origin is not backend:
+    backend, saved, stack, layout, outputs, sequences = out._context
+    if backend is not host and not stack.gpu:
         raise ValueError(
             "out must come from the same module's forward: fastrnn or fastrnn.reference"
         )
@@ -123,17 +122,17 @@ def run_backward(
             raise ValueError(
                 "dy was given, but sequences=False made no y; expected dlast or dstate"
             )
-        dy = layout.read_sequences(dy, outputs, stack.dtype, "dy")
+        dy = layout.read_sequences(dy, outputs, stack.arrays, "dy")
     elif dlast is None and dstate is None:
         raise ValueError("no gradient was given; expected at least one of dy, dlast and dstate")
     if dstate is not None:
         dstate = layout.read_states(dstate, stack, "dstate")
     if dlast is not None:
-        dstate = _add_last(stack, dstate, layout.read_state(dlast, outputs, stack.dtype, "dlast"))
+        dstate = _add_last(stack, dstate, layout.read_state(dlast, outputs, stack.arrays, "dlast"))
     dx, dinitial, dweights = backend.backward(saved, dy, dstate, input_grad)
-    if stack.tensors or not layout.batched:
+    if stack.arrays.converts or not layout.batched:
         dx, dinitial = _export(stack, layout, dx, dinitial)
-    if stack.tensors or not stack.has_four_distinct_arrays_each():
+    if stack.arrays.converts or not stack.has_four_distinct_arrays_each():
         dweights = _match_given(stack, dweights)
     return Gradients(dx, stack.nest(dinitial), stack.rebuild(dweights))
 
@@ -143,13 +142,13 @@ def _refuse_flags(**flags: Any) -> NoReturn:
     raise TypeError(f"{name} is {flags[name]!r}; expected True or False")
 
 
-def _add_last(stack: Stack, dstates: States, dlast: NumPyArray) -> States:
+def _add_last(stack: Stack, dstates: States, dlast: Array) -> States:
     """`last` is the top level's states side by side, so its gradient adds to theirs."""
     dstates = dstates or [None] * len(stack.records)
     top, column = stack.top(), 0
     for index, (w_ih, *_) in enumerate(top, -len(top)):
         part, given = dlast[:, column : column + len(w_ih)], dstates[index]
-        dstates[index] = part if given is None else readable(given + part, stack.dtype)
+        dstates[index] = stack.arrays.as_state(part if given is None else given + part)
         column += len(w_ih)
     return dstates
 
@@ -161,10 +160,9 @@ def _export(
     if not layout.batched:
         sequences = None if sequences is None else sequences[:, 0]
         states = [state[0] for state in states]
-    if stack.tensors:
-        sequences = None if sequences is None else to_tensor(sequences)
-        states = [to_tensor(state) for state in states]
-    return sequences, states
+    if sequences is not None:
+        sequences = stack.arrays.export_values(sequences)
+    return sequences, [stack.arrays.export_state(state) for state in states]
 
 
 def _match_given(stack: Stack, dweights: list[tuple[Any, ...]]) -> list[tuple[Any, ...]]:
@@ -176,6 +174,4 @@ def _match_given(stack: Stack, dweights: list[tuple[Any, ...]]) -> list[tuple[An
                 totals[id(array)] += gradient
             elif array is not None:
                 totals[id(array)] = gradient
-    if stack.tensors:
-        totals = {key: to_tensor(total) for key, total in totals.items()}
-    return stack.look_up(totals)
+    return stack.look_up({key: stack.arrays.export_values(total) for key, total in totals.items()})

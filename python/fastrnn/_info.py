@@ -9,6 +9,7 @@ from pathlib import Path
 
 from . import __version__, get_num_threads
 from ._cpu import backend
+from ._cuda import status as cuda_status
 
 
 def _processor() -> str:
@@ -23,7 +24,7 @@ def describe_setup() -> dict[str, str]:
         "processor": _processor(),
         "instruction set": backend.settings.isa.name,
         "threads": str(get_num_threads()),
-        "CUDA": "not available: this version has CPU kernels only",
+        "CUDA": cuda_status(),
     }
 
 

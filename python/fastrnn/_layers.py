@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import operator
-from collections.abc import Sequence
 from dataclasses import KW_ONLY, dataclass
 from typing import Any, Literal, TypeAlias, TypeVar, get_args
 
@@ -11,7 +10,7 @@ import numpy as np
 import numpy.typing as npt
 
 Array: TypeAlias = Any
-"""A NumPy array or a PyTorch tensor."""
+"""A NumPy, PyTorch or CuPy array."""
 
 Activation: TypeAlias = Literal["tanh", "relu", "sigmoid", "identity"]
 ACTIVATIONS: tuple[Activation, ...] = get_args(Activation)
@@ -63,8 +62,8 @@ class Elman:
         """A layer drawn as PyTorch draws it: uniformly within ±1/√hidden_size."""
         inputs = positive_integer(input_size, "input_size")
         units = positive_integer(hidden_size, "hidden_size")
-        if np.dtype(dtype).kind != "f":
-            raise TypeError(f"dtype is {np.dtype(dtype)}; expected float32 or float64")
+        if dtype is None or np.dtype(dtype).kind != "f":
+            raise TypeError(f"dtype is {dtype!r}; expected a floating-point type")
         shapes = [(units, inputs), (units, units), *([(units,), (units,)] if bias else [])]
         generator, bound = np.random.default_rng(seed), units**-0.5
         arrays = [generator.uniform(-bound, bound, shape).astype(dtype) for shape in shapes]
@@ -91,7 +90,7 @@ class Bidirectional:
 
 
 Layer: TypeAlias = Elman | Bidirectional
-Layers: TypeAlias = Layer | Sequence[Layer]
+Layers: TypeAlias = Layer | list[Any] | tuple[Any, ...]
 SameLayers = TypeVar("SameLayers", bound=Layers)
 
 

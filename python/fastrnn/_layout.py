@@ -7,7 +7,8 @@ from typing import Any
 
 import numpy as np
 
-from ._arrays import DType, NumPyArray, readable, to_numpy
+from ._arrays import Arrays, type_of
+from ._layers import Array
 from ._stack import Stack
 
 
@@ -34,30 +35,28 @@ class Layout:
         else:
             self.steps, self.sequences, _ = shape
 
-    def time_major(self, array: NumPyArray) -> NumPyArray:
+    def time_major(self, array: Array) -> Array:
         if self.batch_first:
             return array.swapaxes(0, 1)
         return array if self.batched else array[:, None]
 
-    def read_sequences(self, value: Any, width: int, dtype: DType, name: str) -> NumPyArray:
-        array = to_numpy(value, name)
+    def read_sequences(self, value: Any, width: int, arrays: Arrays, name: str) -> Array:
+        array = arrays.read(value, name)
         if array.shape != (*self.axes, width):
             raise self._misshapen(array, (width,), name)
-        return self.time_major(readable(array, dtype))
+        return self.time_major(arrays.as_values(array))
 
-    def read_flags(self, value: Any, name: str) -> NumPyArray:
+    def read_flags(self, value: Any, arrays: Arrays, name: str) -> Array:
         """A mask, as bytes of shape [B, T]."""
-        array = to_numpy(value, name)
-        if array.shape != self.axes:
-            raise self._misshapen(array, (), name)
-        flags = array.astype(bool, copy=False)
-        if flags is not array and (wrong := array != flags).any():
-            raise ValueError(f"{name} holds {array[wrong][0]}; expected only true, false, 0 and 1")
-        return np.ascontiguousarray(self.time_major(flags).T).view(np.uint8)
+        flags = arrays.read_flags(value, name)
+        if flags.shape != self.axes:
+            raise self._misshapen(flags, (), name)
+        return arrays.as_flags(self.time_major(flags).T)
 
-    def read_lengths(self, value: Any) -> NumPyArray:
-        lengths = to_numpy(value, "lengths")
-        if lengths.dtype.kind == "b":
+    def read_lengths(self, value: Any, arrays: Arrays) -> Array:
+        lengths = arrays.read_lengths(value)
+        on_host = type(lengths) is np.ndarray
+        if lengths.dtype.kind == "b" if on_host else type_of(lengths) == "bool":
             raise TypeError("lengths has type bool; expected whole numbers (is it meant as mask=?)")
         if not self.batched and lengths.ndim == 0:
             lengths = lengths[None]
@@ -66,6 +65,8 @@ class Layout:
                 f"lengths has shape {list(lengths.shape)}; expected [{self.sequences}], one for "
                 f"each sequence{self._swap_hint(lengths.shape == (self.steps,))}"
             )
+        if not on_host:
+            return lengths  # Checking them would make the host wait.
         given = lengths.tolist()  # For a small batch, Python's numbers are faster than NumPy's.
         whole = lengths.dtype.kind != "f" or all(map(float.is_integer, map(float, given)))
         if given and not (whole and min(given) >= 0 and max(given) <= self.steps):
@@ -78,29 +79,28 @@ class Layout:
             )
         return lengths.astype(np.int64)
 
-    def read_states(self, state: Any, stack: Stack, name: str) -> list[NumPyArray | None]:
+    def read_states(self, state: Any, stack: Stack, name: str) -> list[Array | None]:
         """One [B, H] array, or None for zeros, for each of the stack's records."""
         return [
-            None if item is None else self.read_state(item, len(record[0]), stack.dtype, item_name)
+            None if item is None else self.read_state(item, len(record[0]), stack.arrays, item_name)
             for record, (item, item_name) in zip(
                 stack.records, stack.flatten(state, name), strict=True
             )
         ]
 
-    def read_state(self, value: Any, units: int, dtype: DType, name: str) -> NumPyArray:
-        state = to_numpy(value, name)
+    def read_state(self, value: Any, units: int, arrays: Arrays, name: str) -> Array:
+        state = arrays.read(value, name)
         expected = (self.sequences, units) if self.batched else (units,)
         if state.shape == expected:
-            return readable(state if self.batched else state[None], dtype)
+            return arrays.as_state(state if self.batched else state[None])
+        hint = self._swap_hint(state.shape == (self.steps, units))
+        if state.shape == (1, *expected):
+            hint = f". PyTorch's stacked state converts with {name}[0]"
         if not self.batched and state.ndim == 2:
-            hint = ". A 2-D x is one sequence [T, I]; for one step of a batch pass x[None]"
-        elif state.shape == (1, *expected):
-            hint = f". PyTorch's [1, B, H] state converts with {name}[0]"
-        else:
-            hint = self._swap_hint(state.shape == (self.steps, units))
+            hint += ". A 2-D x is one sequence [T, I]; for one step of a batch pass x[None]"
         raise ValueError(f"{name} has shape {list(state.shape)}; expected {list(expected)}{hint}")
 
-    def _misshapen(self, array: NumPyArray, features: tuple[int, ...], name: str) -> ValueError:
+    def _misshapen(self, array: Array, features: tuple[int, ...], name: str) -> ValueError:
         hint = self._swap_hint(array.shape == self.axes[::-1] + features)
         return ValueError(
             f"{name} has shape {list(array.shape)}; expected {list(self.axes + features)}{hint}"

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import Any, TypeAlias
 
-from ._arrays import DType
+from ._arrays import Arrays
 from ._layers import Activation, Array, Bidirectional, Elman, Layers, SameLayers, describe
 
 ALONE, FIRST_HALF, SECOND_HALF = range(3)
@@ -18,9 +18,9 @@ Record: TypeAlias = tuple[Array, Array, Array | None, Array | None, Activation, 
 class Stack:
     """The layers of one call. It knows how they nest, and so how their states do."""
 
-    __slots__ = ("container", "dtype", "given", "paired", "records", "tensors")
+    __slots__ = ("arrays", "container", "given", "gpu", "paired", "records")
 
-    dtype: DType  # Set by `_weights`, which also converts `records` if need be.
+    arrays: Arrays  # Set by `_weights`, which also converts `records` if need be.
 
     def __init__(self, layers: Layers) -> None:
         self.container: type[list[Any] | tuple[Any, ...]] | None = None
@@ -28,7 +28,8 @@ class Stack:
             self.container = list
         elif isinstance(layers, tuple):
             self.container = tuple
-        self.paired = self.tensors = False
+        self.paired = False
+        self.gpu: Any = None  # The backend, if the layers are on a GPU.
         records: list[Record] = []
         self.records = self.given = records
         levels: Any = layers if self.container else (layers,)
@@ -89,7 +90,7 @@ class Stack:
         places = [record[-1] for record in self.records if record[-1] != SECOND_HALF]
         levels = [(state, name)]
         if self.container:
-            levels = _split(state, name, len(places), "layer", self.paired)
+            levels = _split(state, name, len(places), "layer", ALONE not in places)
         if not self.paired:
             return levels
         return [
@@ -133,7 +134,7 @@ def _split(state: Any, name: str, count: int, each: str, pairs: bool) -> list[tu
     message = (
         f"{name} is {describe(state)}; expected a list or tuple of {count}, one for each {each}"
     )
-    if getattr(state, "ndim", 0) == 3:
+    if getattr(state, "ndim", 0) >= 2 and len(state) == (1 + pairs) * count:
         conversion = f"list(zip({name}[0::2], {name}[1::2]))" if pairs else f"list({name})"
         message += f". PyTorch's stacked state converts with {conversion}"
     raise ValueError(message)

@@ -174,6 +174,8 @@ def forward(
     """As `fastrnn.forward`."""
     stack = Stack(layers)
     check_weights(stack)
+    if stack.gpu:
+        raise ValueError(f"layers are on {stack.arrays.device}; the reference runs on the CPU")
     layout, arguments = read_arguments(stack, x, state, lengths, mask, reset, batch_first)
     return run_forward(_backend, stack, layout, arguments, sequences, save)
 

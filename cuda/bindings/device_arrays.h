@@ -1,0 +1,107 @@
+// Arrays on a GPU, read through DLPack and allocated by the caller's library. The Python side is
+// `DeviceArrays` in python/fastrnn/_cuda/arrays.py.
+#pragma once
+
+#include <cstdint>
+#include <vector>
+
+#include "bindings/records.h"
+#include "runtime.h"
+
+namespace fastrnn::cuda {
+
+// The layout of DLPack's DLTensor, which is what a "dltensor" capsule starts with.
+struct DlTensor {
+  enum Code : std::uint8_t { kInt = 0, kUnsigned = 1, kFloat = 2, kBFloat = 4, kBool = 6 };
+
+  char* data;
+  std::int32_t device_type, device_index, rank;
+  Code code;
+  std::uint8_t bits;
+  std::uint16_t lanes;
+  const std::int64_t *shape, *strides;  // Null strides mean contiguous.
+  std::uint64_t byte_offset;
+};
+
+struct Element {
+  const char* name;
+  DlTensor::Code code;
+};
+
+template <class T>
+constexpr Element element() {
+  if (std::is_same_v<T, float>) return {"float32", DlTensor::kFloat};
+  if (std::is_same_v<T, double>) return {"float64", DlTensor::kFloat};
+  if (std::is_same_v<T, Half>) return {"float16", DlTensor::kFloat};
+  if (std::is_same_v<T, BFloat16>) return {"bfloat16", DlTensor::kBFloat};
+  if (std::is_same_v<T, std::int64_t>) return {"int64", DlTensor::kInt};
+  if (std::is_same_v<T, std::uint8_t>) return {"bool", DlTensor::kBool};
+  return {"uint8", DlTensor::kUnsigned};
+}
+
+using Sizes = std::vector<Index>;
+
+class DeviceArrays {
+ public:
+  explicit DeviceArrays(py::handle python)
+      : python_(python), index_(python.attr("index").cast<int>()) {}
+
+  int index() const { return index_; }
+  std::string value_type() const { return py::str(python_.attr("value_type")); }
+  Stream stream() const {
+    return reinterpret_cast<Stream>(python_.attr("stream")().cast<std::uintptr_t>());
+  }
+
+  Sizes shape_of(py::handle array, int rank, const char* name) const {
+    const py::object capsule = python_.attr("capsule")(array);
+    const DlTensor& tensor = open(capsule, name);
+    require(tensor.rank == rank, name);
+    return {tensor.shape, tensor.shape + rank};
+  }
+
+  // Null for None. The array must be contiguous or, if `swapped`, be so with its first two axes
+  // swapped.
+  template <class T>
+  T* read(py::handle array, const Sizes& shape, const char* name, bool swapped = false) const {
+    if (array.is_none()) return nullptr;
+    const py::object capsule = python_.attr("capsule")(array);
+    const DlTensor& tensor = open(capsule, name);
+    require(tensor.code == element<T>().code && tensor.bits == 8 * sizeof(T) && tensor.lanes == 1,
+            name);
+    require(shape == Sizes(tensor.shape, tensor.shape + tensor.rank), name);
+    const bool empty = std::count(shape.begin(), shape.end(), 0);
+    Index stride = 1;
+    for (int i = tensor.rank - 1; i >= 0 && !empty; --i) {
+      const int axis = swapped && i < 2 ? 1 - i : i;
+      require(shape[axis] == 1 || (tensor.strides ? tensor.strides[axis] == stride
+                                                  : !swapped || shape[0] == 1 || shape[1] == 1),
+              name);
+      stride *= shape[axis];
+    }
+    char* const data = tensor.data + tensor.byte_offset;
+    require(reinterpret_cast<std::uintptr_t>(data) % sizeof(T) == 0, name);
+    return reinterpret_cast<T*>(data);
+  }
+
+  // Sets `data` to the memory of a new array.
+  template <class T>
+  py::object allocate(T*& data, const Sizes& shape) const {
+    const py::object array = python_.attr("empty")(shape, element<T>().name);
+    data = read<T>(array, shape, "a new array");
+    return array;
+  }
+
+ private:
+  const DlTensor& open(py::handle capsule, const char* name) const {
+    require(PyCapsule_IsValid(capsule.ptr(), "dltensor"), name);
+    const auto& tensor =
+        *static_cast<const DlTensor*>(PyCapsule_GetPointer(capsule.ptr(), "dltensor"));
+    require(is_device_memory(tensor.device_type) && tensor.device_index == index_, name);
+    return tensor;
+  }
+
+  py::handle python_;
+  int index_;
+};
+
+}  // namespace fastrnn::cuda

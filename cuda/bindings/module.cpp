@@ -1,0 +1,85 @@
+// The extension module fastrnn._native_cuda.
+#include "bindings/calls.h"
+#include "blas.h"
+
+namespace fastrnn::cuda {
+namespace {
+
+template <class Body>
+py::tuple with_type(const DeviceArrays& arrays, Body body) {
+  const std::string name = arrays.value_type();
+  if (name == element<float>().name) return body(float{});
+  if (name == element<double>().name) return body(double{});
+  if (name == element<Half>().name) return body(Half{});
+  require(name == element<BFloat16>().name, "value_type");
+  return body(BFloat16{});
+}
+
+void bind_plan(py::module_& module) {
+  py::enum_<Family>(module, "Family")
+      .value("scalar", Family::scalar)
+      .value("tensor", Family::tensor)
+      .value("stepwise", Family::stepwise);
+  py::enum_<Link>(module, "Link")
+      .value("block", Link::block)
+      .value("cluster", Link::cluster)
+      .value("l2", Link::l2);
+  py::class_<Device>(module, "Device")
+      .def(py::init<int, Index, int, bool>(), py::arg("multiprocessors"), py::arg("shared_bytes"),
+           py::arg("largest_cluster"), py::arg("cooperative"))
+      .def_readonly("largest_cluster", &Device::largest_cluster);
+  py::class_<Settings>(module, "Settings")
+      .def(py::init([](Device device, std::optional<Family> family, std::optional<Link> link) {
+             return Settings{device, {family, link}};
+           }),
+           py::arg("device"), py::arg("family") = py::none(), py::arg("link") = py::none());
+  py::class_<Kernel>(module, "Kernel")
+      .def_readonly("link", &Kernel::link)
+      .def_readonly("width", &Kernel::width)
+      .def_readonly("blocks", &Kernel::blocks);
+  py::class_<Plan>(module, "Plan")
+      .def_property_readonly("family", &Plan::family)
+      .def_property_readonly("kernel",
+                             [](const Plan& plan) {
+                               return plan.kernel ? std::optional(kKernels[*plan.kernel])
+                                                  : std::nullopt;
+                             })
+      .def_readonly("groups", &Plan::groups);
+  module.def("plan", [](const Settings& settings, Index sequences, Index units, bool bidirectional,
+                        int element_bytes) {
+    return make_plan({sequences, units, 1 + bidirectional, element_bytes}, settings.device,
+                     settings.overrides);
+  });
+}
+
+void bind_calls(py::module_& module) {
+  py::class_<Saved>(module, "Saved");
+  module.def("forward", [](const Settings& settings, py::handle library, py::handle arguments,
+                           bool batch_first, bool sequences, bool save) {
+    const DeviceArrays arrays(library);
+    return with_type(arrays, [&](auto value) {
+      return forward<decltype(value)>(settings, arrays, Arguments(arguments), batch_first,
+                                      sequences, save);
+    });
+  });
+  module.def("backward", [](const Saved& saved, py::handle library, py::handle dy,
+                            py::handle dstates, bool input_grad) {
+    const DeviceArrays arrays(library);
+    return with_type(arrays, [&](auto value) {
+      return backward<decltype(value)>(saved, arrays, dy, dstates, input_grad);
+    });
+  });
+}
+
+}  // namespace
+
+PYBIND11_MODULE(FASTRNN_MODULE, module) {
+  bind_plan(module);
+  bind_calls(module);
+  module.def("load_cublas", Blas::load);
+  module.def("describe_device", describe_device);
+  module.def("device_count", device_count);
+  module.def("device_name", device_name);
+}
+
+}  // namespace fastrnn::cuda

@@ -1,0 +1,94 @@
+#include "blas.h"
+
+#include <dlfcn.h>
+
+#include <map>
+#include <stdexcept>
+
+namespace fastrnn::cuda {
+namespace {
+
+// From cuBLAS's interface, version 12 and later.
+constexpr int kComputeFloat32 = 68, kComputeFloat64 = 70, kDefaultAlgorithm = -1;
+constexpr int kNoReducedPrecisionSums = 16;
+
+int data_type(Type type) {
+  constexpr int kCodes[] = {0, 1, 2, 14};  // In the order of `Type`.
+  return kCodes[static_cast<int>(type)];
+}
+
+struct Library {
+  int (*create)(void** handle);
+  int (*set_math_mode)(void* handle, int mode);
+  int (*set_stream)(void* handle, Stream stream);
+  int (*set_workspace)(void* handle, void* memory, std::size_t bytes);
+  int (*gemm)(void* handle, int transpose_a, int transpose_b, std::int64_t m, std::int64_t n,
+              std::int64_t k, const void* alpha, const void* a, int a_type, std::int64_t a_stride,
+              const void* b, int b_type, std::int64_t b_stride, const void* beta, void* c,
+              int c_type, std::int64_t c_stride, int compute_type, int algorithm);
+  const char* (*describe)(int status);
+};
+
+std::mutex mutex;  // For the library and its handles, which each hold a stream and a workspace.
+Library cublas{};
+
+void check(int status) {
+  if (status != 0)
+    throw std::runtime_error(std::string("cuBLAS failed: ") + cublas.describe(status));
+}
+
+// Handles are never destroyed: that would wait for the GPU, and can come after CUDA has shut down.
+void* handle_of(int device) {
+  static std::map<int, void*> handles;
+  if (const auto found = handles.find(device); found != handles.end()) return found->second;
+  void* handle;
+  check(cublas.create(&handle));
+  check(cublas.set_math_mode(handle, kNoReducedPrecisionSums));
+  return handles[device] = handle;
+}
+
+}  // namespace
+
+void Blas::load(const std::string& path) {
+  const std::lock_guard lock(mutex);
+  if (cublas.create) return;
+  void* const file = dlopen(path.c_str(), RTLD_NOW | RTLD_LOCAL);
+  const auto find = [&](auto& function, const char* name) {
+    if (file) function = reinterpret_cast<std::decay_t<decltype(function)>>(dlsym(file, name));
+    if (!function)
+      throw std::runtime_error(std::string("cannot load cuBLAS 12 or later: ") + dlerror());
+  };
+  Library found{};
+  find(found.create, "cublasCreate_v2");
+  find(found.set_math_mode, "cublasSetMathMode");
+  find(found.set_stream, "cublasSetStream_v2");
+  find(found.set_workspace, "cublasSetWorkspace_v2");
+  find(found.gemm, "cublasGemmEx_64");
+  find(found.describe, "cublasGetStatusString");
+  cublas = found;
+}
+
+Blas::Blas(int device, Stream stream, void* workspace) : lock_(mutex), stream_(stream) {
+  if (!cublas.create) throw std::runtime_error("cuBLAS has not been loaded");
+  handle_ = handle_of(device);
+  check(cublas.set_stream(handle_, stream));  // This drops the workspace, so it comes first.
+  check(cublas.set_workspace(handle_, workspace, kWorkspaceBytes));
+}
+
+void Blas::multiply(void* c, Type type, Index element_bytes, const Operand& a, const Operand& b,
+                    bool accumulate) const {
+  const Index rows = a.transposed ? a.columns : a.rows, depth = a.transposed ? a.rows : a.columns;
+  const Index columns = b.transposed ? b.rows : b.columns;
+  if (rows == 0 || depth == 0)
+    return clear(c, accumulate ? 0 : rows * columns * element_bytes, stream_);
+  const auto call = [&](auto one, int compute_type) {
+    const decltype(one) kept = accumulate;
+    // cuBLAS is column-major, so it sees each matrix transposed and computes c' = b' * a'.
+    check(cublas.gemm(handle_, b.transposed, a.transposed, columns, rows, depth, &one, b.data,
+                      data_type(b.type), b.columns, a.data, data_type(a.type), a.columns, &kept, c,
+                      data_type(type), columns, compute_type, kDefaultAlgorithm));
+  };
+  type == Type::float64 ? call(1.0, kComputeFloat64) : call(1.0f, kComputeFloat32);
+}
+
+}  // namespace fastrnn::cuda

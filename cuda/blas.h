@@ -1,0 +1,51 @@
+// Products over all steps at once, by cuBLAS. It is loaded at run time, so that the copy that
+// PyTorch or CuPy has loaded serves us too, and building needs none of its headers.
+#pragma once
+
+#include <mutex>
+#include <string>
+
+#include "runtime.h"
+
+namespace fastrnn::cuda {
+
+// A contiguous, row-major matrix.
+struct Operand {
+  const void* data;
+  Type type;
+  Index rows, columns;
+  bool transposed = false;
+
+  Operand transpose() const { return {data, type, rows, columns, !transposed}; }
+};
+
+template <class S>
+Operand operand(const S* data, Index rows, Index columns) {
+  return {data, kTypeOf<S>, rows, columns};
+}
+
+class Blas {
+ public:
+  static constexpr Index kWorkspaceBytes = 32 << 20;
+
+  static void load(const std::string& path);
+
+  // `device` must be current. With a workspace of ours, cuBLAS allocates nothing during a capture.
+  Blas(int device, Stream stream, void* workspace);
+
+  // c = a * b, or c += a * b. Sums are never narrower than float32, and never use TF32.
+  template <class C>
+  void multiply(C* c, const Operand& a, const Operand& b, bool accumulate = false) const {
+    multiply(c, kTypeOf<C>, sizeof(C), a, b, accumulate);
+  }
+
+ private:
+  void multiply(void* c, Type type, Index element_bytes, const Operand& a, const Operand& b,
+                bool accumulate) const;
+
+  std::lock_guard<std::mutex> lock_;
+  void* handle_;
+  Stream stream_;
+};
+
+}  // namespace fastrnn::cuda

@@ -1,0 +1,86 @@
+// What outlives a level: the schedule, the levels' outputs and, for training, copies of the inputs.
+#pragma once
+
+#include <vector>
+
+#include "engine.h"
+#include "kernels/lanes.cuh"
+#include "runtime/memory.h"
+
+namespace fastrnn::cuda {
+
+// Runs `lay_out` twice: to measure its pieces, then to place them in memory from `allocate`.
+template <class LayOut>
+char* allocate_pieces(const std::function<char*(Index)>& allocate, LayOut lay_out) {
+  Arena measuring;
+  lay_out(measuring);
+  char* const memory = allocate(measuring.used());
+  Arena placing(memory);
+  lay_out(placing);
+  return memory;
+}
+
+// The one or two layers of a level, as indices.
+inline Range layers_of(const Network& network, Index level) {
+  Range range;
+  for (const Layer& layer : network.layers()) {
+    range.begin += layer.level < level;
+    range.end += layer.level <= level;
+  }
+  return range;
+}
+
+template <class S>
+struct Tape {
+  struct SavedLayer {
+    S *w_ih = nullptr, *w_hh = nullptr, *previous_h = nullptr;
+  };
+
+  Schedule schedule;
+  Index rows;
+  // x and then each level's output. Inference has only those between levels, in two arrays.
+  std::vector<S*> levels;
+  std::vector<SavedLayer> layers;
+
+  void lay_out(Arena& arena, const Job& job) {
+    const Network& network = job.network;
+    const auto take = [&](Index height, Index width) {
+      return arena.take_matrix<S>(height, width).data;
+    };
+    rows = checked_size(job.steps, job.sequences);
+    schedule = {job.steps, job.sequences, job.batch_first,
+                job.has_extents ? arena.take<int>(job.sequences) : nullptr,
+                job.has_flags ? arena.take<std::uint8_t>(rows) : nullptr};
+    levels.assign(network.levels() + 1, nullptr);
+    layers.assign(network.layers().size(), {});
+    if (!job.save) {
+      for (Index level = 1; level < network.levels(); ++level)
+        levels[level] = level > 2 ? levels[level - 2] : take(rows, network.widest_output());
+      return;
+    }
+    for (Index level = 0; level <= network.levels(); ++level)
+      levels[level] = take(rows, network.width(level));
+    for (std::size_t i = 0; i < layers.size(); ++i) {
+      const Layer& layer = network.layers()[i];
+      layers[i] = {take(layer.units, layer.inputs), take(layer.units, layer.units),
+                   take(rows, layer.units)};
+    }
+  }
+
+  Recurrence<S> recurrence(const Network& network, const Layer& layer, const S* w_hh) const {
+    return {schedule,
+            static_cast<int>(layer.units),
+            network.width(layer.level + 1),
+            layer.activation,
+            layer.reverse,
+            w_hh};
+  }
+};
+
+// A layer's columns in an array of its level, which may be absent.
+template <class S>
+S* columns_of(const Layer& layer, S* level_array) {
+  return level_array ? level_array + layer.column : nullptr;
+}
+
+}  // namespace fastrnn::cuda

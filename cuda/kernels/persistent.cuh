@@ -1,0 +1,104 @@
+// The loop of the kernels that keep w_hh in registers. A family supplies the product.
+#pragma once
+
+#include <utility>
+
+#include "kernels/lanes.cuh"
+#include "kernels/links.cuh"
+
+namespace fastrnn::cuda {
+
+// The rows of the grid are the directions of one level.
+template <class Lane>
+struct Level {
+  typename Lane::Arrays layers[2];
+  Mailboxes mailboxes;
+};
+
+template <class Lane, int... kIndices>
+struct LaneSet {
+  static constexpr int kCount = sizeof...(kIndices);
+
+  struct Inputs {
+    typename Lane::Input values[kCount];
+  };
+
+  FASTRNN_DEVICE LaneSet(std::integer_sequence<int, kIndices...>,
+                         const typename Lane::Arrays& layer, int sequence, int first_unit,
+                         bool writes)
+      : lanes{Lane(layer, sequence, first_unit + kIndices, writes)...} {}
+
+  FASTRNN_DEVICE Inputs fetch(const typename Lane::Arrays& layer, int t) const {
+    return {{lanes[kIndices].fetch(layer, t)...}};
+  }
+
+  Lane lanes[kCount];
+};
+
+template <class Lane, int... kIndices>
+FASTRNN_DEVICE LaneSet<Lane, kIndices...> make_lanes(
+    std::integer_sequence<int, kIndices...> indices, const typename Lane::Arrays& layer,
+    int sequence, int first_unit, bool writes) {
+  return {indices, layer, sequence, first_unit, writes};
+}
+
+// Takes one group of sequences from its first step to the last of its longest.
+template <class Lane, class Product>
+FASTRNN_DEVICE void run_group(const typename Lane::Arrays& layer, Product& product,
+                              int first_sequence) {
+  constexpr int kLanes = Product::kLanesPerThread, kAhead = Product::kStepsAhead;
+  int extent = 0;
+  FASTRNN_UNROLL
+  for (int i = 0; i < Product::kSequences; ++i) {
+    const int own = layer.schedule.extent(first_sequence + i);
+    extent = own > extent ? own : extent;
+  }
+  auto set =
+      make_lanes<Lane>(std::make_integer_sequence<int, kLanes>(), layer,
+                       first_sequence + product.sequence(), product.first_unit(), product.writes());
+
+  typename Lane::Value values[kLanes];
+  FASTRNN_UNROLL
+  for (int j = 0; j < kLanes; ++j) values[j] = set.lanes[j].first_operand();
+  product.post(values);
+
+  // A load from global memory outlasts a step, so inputs are requested several steps early.
+  typename decltype(set)::Inputs ahead[kAhead];
+  FASTRNN_UNROLL
+  for (int i = 0; i < kAhead; ++i) ahead[i] = set.fetch(layer, time_of<Lane>(layer, i, extent));
+  const int steps = extent + Lane::kExtraSteps;
+  for (int first = 0; first < steps; first += kAhead) {
+    FASTRNN_UNROLL
+    for (int i = 0; i < kAhead; ++i) {
+      if (first + i >= steps) break;
+      const auto inputs = ahead[i];
+      ahead[i] = set.fetch(layer, time_of<Lane>(layer, first + i + kAhead, extent));
+      product.multiply(values);
+      const int t = time_of<Lane>(layer, first + i, extent);
+      FASTRNN_UNROLL
+      for (int j = 0; j < kLanes; ++j)
+        values[j] = set.lanes[j].advance(layer, t, inputs.values[j], values[j]);
+      product.post(values);
+    }
+  }
+  product.channel.collect();  // Every post is collected, which keeps the blocks in step.
+  FASTRNN_UNROLL
+  for (int j = 0; j < kLanes; ++j) set.lanes[j].finish(layer);
+}
+
+template <class Lane, class Product>
+FASTRNN_KERNEL(Product::kThreads)
+run_persistent(FASTRNN_ARGUMENT Level<Lane> level) {
+  static_assert(sizeof(typename Product::Shared) <= kMostSharedBytes);
+  const typename Lane::Arrays& layer = level.layers[grid_row()];
+  Product product(shared_memory<typename Product::Shared>(), level.mailboxes,
+                  [&](int unit, int k) { return matrix_element<Lane>(layer, unit, k); });
+  const Index stride = block_count() / Product::kBlocks * Product::kSequences;
+  for (Index first = block_index() / Product::kBlocks * Product::kSequences;
+       first < layer.schedule.sequences; first += stride) {
+    run_group<Lane>(layer, product, static_cast<int>(first));
+  }
+  product.channel.close();
+}
+
+}  // namespace fastrnn::cuda

@@ -1,0 +1,63 @@
+#include "plan.h"
+
+#include <algorithm>
+#include <cmath>
+#include <iterator>
+#include <tuple>
+
+namespace fastrnn::cuda {
+namespace {
+
+// How many groups of blocks to launch for each direction, or none if the kernel cannot run here.
+Index launched_groups(const Kernel& kernel, const Shape& shape, const Device& device) {
+  if (!kernel.serves(shape.element_bytes) || shape.units > kernel.width ||
+      device.shared_bytes < kMostSharedBytes)
+    return 0;
+  if (kernel.link == Link::cluster && kernel.blocks > device.largest_cluster) return 0;
+  const Index groups = std::max<Index>(ceil_div(shape.sequences, kernel.sequences()), 1);
+  if (kernel.link != Link::l2) return groups;
+  // These blocks wait for each other, so all must run at once. Each fills a multiprocessor.
+  const Index fitting = device.multiprocessors / (kernel.blocks * shape.directions);
+  return device.cooperative ? std::min(groups, fitting) : 0;
+}
+
+double persistent_microseconds(const Kernel& kernel, const Shape& shape, const Device& device,
+                               Index launched) {
+  const double groups = ceil_div(shape.sequences, kernel.sequences());
+  if (kernel.link == Link::l2) return kernel.step_microseconds * std::ceil(groups / launched);
+  const double load = groups * shape.directions * kernel.blocks /
+                      (device.multiprocessors * kernel.blocks_per_multiprocessor);
+  // Blocks that fill a multiprocessor run in whole waves; smaller ones overlap.
+  return kernel.step_microseconds *
+         (kernel.blocks_per_multiprocessor <= 1 ? std::ceil(load) : std::max(load, 1.0));
+}
+
+double stepwise_microseconds(const Shape& shape, const Device& device) {
+  constexpr double kLaunches = 6;
+  const double per_multiprocessor = shape.element_bytes == 2 ? 1.5e6 : 1.5e5;  // Multiply-adds.
+  const double work = 1.0 * shape.sequences * shape.units * shape.units;
+  return shape.directions * (kLaunches + work / (per_multiprocessor * device.multiprocessors));
+}
+
+}  // namespace
+
+Plan make_plan(const Shape& shape, const Device& device, const Overrides& overrides) {
+  // First by how far a choice strays from the overrides, then by time.
+  const auto rank = [&](Family family, std::optional<Link> link, double microseconds) {
+    return std::tuple(overrides.family && overrides.family != family,
+                      overrides.link && overrides.link != link, microseconds);
+  };
+  Plan best;
+  auto best_rank = rank(Family::stepwise, std::nullopt, stepwise_microseconds(shape, device));
+  for (int i = 0; i < static_cast<int>(std::size(kKernels)); ++i) {
+    const Kernel& kernel = kKernels[i];
+    const Index groups = launched_groups(kernel, shape, device);
+    if (groups == 0) continue;
+    const auto this_rank =
+        rank(kernel.family, kernel.link, persistent_microseconds(kernel, shape, device, groups));
+    if (this_rank < best_rank) best = {i, groups}, best_rank = this_rank;
+  }
+  return best;
+}
+
+}  // namespace fastrnn::cuda

@@ -1,0 +1,121 @@
+#include <cuda_runtime.h>
+
+#include <algorithm>
+#include <limits>
+#include <stdexcept>
+
+#include "runtime.h"
+
+namespace fastrnn::cuda {
+namespace {
+
+void check(cudaError_t status, const char* action) {
+  if (status == cudaSuccess) return;
+  cudaGetLastError();  // Else a later call would report it again.
+  throw std::runtime_error(std::string("CUDA could not ") + action + ": " +
+                           cudaGetErrorString(status));
+}
+
+int attribute(cudaDeviceAttr which, int device) {
+  int value;
+  check(cudaDeviceGetAttribute(&value, which, device), "describe the device");
+  return value;
+}
+
+// Allows what a launch cannot have by default. Both settings stay with the kernel.
+void permit(const void* kernel, const Grid& grid) {
+  constexpr Index kDefaultSharedBytes = 48 << 10, kPortableCluster = 8;
+  if (grid.shared_bytes > kDefaultSharedBytes) {
+    check(cudaFuncSetAttribute(kernel, cudaFuncAttributeMaxDynamicSharedMemorySize,
+                               grid.shared_bytes),
+          "reserve shared memory");
+  }
+  if (grid.cluster > kPortableCluster) {
+    check(cudaFuncSetAttribute(kernel, cudaFuncAttributeNonPortableClusterSizeAllowed, 1),
+          "allow a large cluster");
+  }
+}
+
+__global__ void placeholder() {}
+
+// Asks about blocks that each fill a multiprocessor, as the largest kernels do.
+int largest_cluster(int device, Index shared_bytes) {
+  constexpr int kWanted = 16;
+  const auto kernel = reinterpret_cast<const void*>(placeholder);
+  cudaFuncAttributes compiled;
+  check(cudaFuncGetAttributes(&compiled, kernel),
+        "load kernels for this GPU; build with its architecture in CUDAARCHS");
+  if (compiled.ptxVersion < 90 || !attribute(cudaDevAttrClusterLaunch, device)) return 1;
+  permit(kernel, {kWanted, 1, 256, shared_bytes, kWanted});
+  const cudaLaunchConfig_t config{dim3(kWanted), dim3(256), static_cast<size_t>(shared_bytes),
+                                  nullptr,       nullptr,   0};
+  int size;
+  check(cudaOccupancyMaxPotentialClusterSize(&size, kernel, &config), "size a cluster");
+  return std::clamp(size, 1, kWanted);
+}
+
+}  // namespace
+
+DeviceScope::DeviceScope(int device) {
+  check(cudaGetDevice(&previous_), "find the current device");
+  check(cudaSetDevice(device), "select the device");
+  if (previous_ == device) previous_ = -1;
+}
+
+DeviceScope::~DeviceScope() {
+  if (previous_ >= 0) cudaSetDevice(previous_);
+}
+
+int device_count() {
+  int count;
+  check(cudaGetDeviceCount(&count), "find a GPU");
+  return count;
+}
+
+std::string device_name(int device) {
+  cudaDeviceProp properties;
+  check(cudaGetDeviceProperties(&properties, device), "describe the device");
+  return properties.name;
+}
+
+Device describe_device(int device) {
+  const DeviceScope scope(device);
+  const Index shared_bytes = attribute(cudaDevAttrMaxSharedMemoryPerBlockOptin, device);
+  return {attribute(cudaDevAttrMultiProcessorCount, device), shared_bytes,
+          largest_cluster(device, shared_bytes),
+          attribute(cudaDevAttrCooperativeLaunch, device) != 0};
+}
+
+bool is_device_memory(int dlpack_device_type) {
+  constexpr int kCuda = 2, kManaged = 13;
+  return dlpack_device_type == kCuda || dlpack_device_type == kManaged;
+}
+
+void clear(void* memory, Index bytes, Stream stream) {
+  if (bytes > 0)
+    check(cudaMemsetAsync(memory, 0, bytes, static_cast<cudaStream_t>(stream)), "clear memory");
+}
+
+void launch_untyped(const void* kernel, const Grid& grid, const void* argument, Stream stream) {
+  if (grid.blocks > std::numeric_limits<int>::max())
+    check(cudaErrorInvalidConfiguration, "launch so many blocks");
+  permit(kernel, grid);
+  cudaLaunchAttribute extra{};
+  if (grid.cooperative) {
+    extra.id = cudaLaunchAttributeCooperative;
+    extra.val.cooperative = 1;
+  } else {
+    extra.id = cudaLaunchAttributeClusterDimension;
+    extra.val.clusterDim = {static_cast<unsigned>(grid.cluster), 1, 1};
+  }
+  const cudaLaunchConfig_t config{dim3(grid.blocks, grid.rows),
+                                  dim3(grid.threads),
+                                  static_cast<size_t>(grid.shared_bytes),
+                                  static_cast<cudaStream_t>(stream),
+                                  &extra,
+                                  grid.cooperative || grid.cluster > 1 ? 1u : 0u};
+  void* arguments[] = {const_cast<void*>(argument)};
+  check(cudaLaunchKernelExC(&config, kernel, arguments), "launch a kernel");
+}
+
+}  // namespace fastrnn::cuda

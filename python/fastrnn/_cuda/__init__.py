@@ -1,0 +1,82 @@
+"""The CUDA kernels. Nothing is loaded until a call brings an array on a GPU."""
+
+from __future__ import annotations
+
+from functools import cache
+from importlib import import_module
+from typing import Any
+
+from .._layers import Array
+from .arrays import CuPyArrays, DeviceArrays, TorchArrays
+
+UNAVAILABLE = "not available"
+
+
+class UnavailableError(RuntimeError):
+    """The CUDA kernels cannot run in this installation."""
+
+
+@cache
+def extension() -> Any:
+    try:
+        return import_module("fastrnn._native_cuda")
+    except ModuleNotFoundError:
+        raise UnavailableError(
+            "this fastrnn was built without CUDA; with nvcc on the PATH, install it again from "
+            "its source folder, naming your GPU's architecture: CUDAARCHS=90 pip install '.[cuda]'"
+        ) from None
+
+
+@cache
+def _extension_with_cublas() -> Any:
+    module = extension()
+    try:
+        pathfinder = import_module("cuda.pathfinder")
+        module.load_cublas(pathfinder.load_nvidia_dynamic_lib("cublas").abs_path)
+    except (ImportError, RuntimeError) as error:
+        raise UnavailableError(
+            f"cannot load cuBLAS ({error}); from fastrnn's source folder run: pip install '.[cuda]'"
+        ) from error
+    return module
+
+
+def status() -> str:
+    try:
+        names = [extension().device_name(index) for index in range(extension().device_count())]
+        _extension_with_cublas()
+    except RuntimeError as error:
+        return f"{UNAVAILABLE}: {error}"
+    return ", ".join(names)
+
+
+class CudaBackend:
+    """The kernels for one library, device and type."""
+
+    def __init__(self, module: Any, arrays: DeviceArrays, **overrides: Any) -> None:
+        self._module, self.arrays = module, arrays
+        self._settings = module.Settings(module.describe_device(arrays.index), **overrides)
+
+    def forward(
+        self, arguments: Any, batch_first: bool, sequences: bool, save: bool
+    ) -> tuple[Any, Any, list[Any], Any]:
+        results: tuple[Any, Any, list[Any], Any] = self._module.forward(
+            self._settings, self.arrays, arguments, batch_first, sequences, save
+        )
+        return results
+
+    def backward(
+        self, saved: Any, dy: Array | None, dstates: Any, input_grad: bool
+    ) -> tuple[Any, list[Any], list[tuple[Any, ...]]]:
+        results: tuple[Any, list[Any], list[tuple[Any, ...]]] = self._module.backward(
+            saved, self.arrays, dy, dstates, input_grad
+        )
+        return results
+
+
+@cache
+def backend_for(library: str, device: str, type_name: str) -> CudaBackend:
+    kind, _, index = device.partition(":")
+    if kind != "cuda":
+        raise ValueError(f"w_ih is on {device}; expected the CPU or a CUDA device")
+    arrays = (TorchArrays if library == "PyTorch" else CuPyArrays)(int(index), type_name)
+    return CudaBackend(_extension_with_cublas(), arrays)

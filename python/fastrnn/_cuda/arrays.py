@@ -1,0 +1,137 @@
+"""Arrays on a GPU. Their own library casts and allocates, on its current stream."""
+
+from __future__ import annotations
+
+import sys
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from .._arrays import HOST, NumPyArray, check_usable, device_of, library_of, type_of
+from .._host import host_arrays, to_numpy
+from .._layers import Array
+
+
+class DeviceArrays(ABC):
+    """The extension calls `empty`, `capsule` and `stream`, and reads `index` and `value_type`."""
+
+    converts = False
+
+    def __init__(self, index: int, type_name: str) -> None:
+        self.index, self.device = index, f"cuda:{index}"
+        self.value_type = type_name
+        self.state_type = "float64" if type_name == "float64" else "float32"
+
+    @abstractmethod
+    def empty(self, shape: Sequence[int], type_name: str) -> Array: ...
+
+    @abstractmethod
+    def capsule(self, array: Array) -> Any:
+        """The array as DLPack, with no synchronisation."""
+
+    @abstractmethod
+    def stream(self) -> int: ...
+
+    @abstractmethod
+    def _contiguous(self, array: Array, type_name: str) -> Array: ...
+
+    @abstractmethod
+    def _adopt(self, array: Array | NumPyArray) -> Array:
+        """An array of this library, from any on this device or from NumPy."""
+
+    def read(self, value: Any, name: str) -> Array:
+        if not hasattr(value, "__dlpack_device__"):  # A list, which has no device of its own.
+            return self._adopt(np.array(to_numpy(value, name), np.float64))
+        check_usable(value, name, self.device)
+        if type_of(value).startswith("complex"):
+            raise TypeError(f"{name} has type {type_of(value)}; expected real numbers")
+        return self._adopt(value)
+
+    def read_lengths(self, value: Any) -> Array:
+        if device_of(value) == HOST:
+            return to_numpy(value, "lengths")
+        lengths = self.read(value, "lengths")
+        if type_of(lengths) == "bool":
+            return lengths
+        whole = self._contiguous(lengths, "int64")
+        if "float" in type_of(lengths):  # A fraction becomes -1, which the kernels report as NaN.
+            whole = (whole + 1) * (whole == lengths) - 1
+        return whole
+
+    def read_flags(self, value: Any, name: str) -> Array:
+        if not hasattr(value, "__dlpack_device__"):
+            return self._adopt(host_arrays("NumPy", "float32").read_flags(value, name))
+        flags = self.read(value, name)
+        if "float" in type_of(flags):
+            raise TypeError(
+                f"{name} has type {type_of(flags)}; on a GPU, expected booleans or integers"
+            )
+        return flags
+
+    def as_values(self, array: Array) -> Array:
+        return self._contiguous(array, self.value_type)
+
+    def as_state(self, array: Array) -> Array:
+        return self._contiguous(array, self.state_type)
+
+    def as_flags(self, array: Array) -> Array:
+        return self._contiguous(array, "bool")
+
+    def export_values(self, array: Array) -> Array:
+        return array
+
+    export_state = export_values
+
+
+class TorchArrays(DeviceArrays):
+    def __init__(self, index: int, type_name: str) -> None:
+        super().__init__(index, type_name)
+        self._torch = sys.modules["torch"]
+        self._place = self._torch.device(self.device)
+
+    def empty(self, shape: Sequence[int], type_name: str) -> Array:
+        return self._torch.empty(shape, dtype=getattr(self._torch, type_name), device=self._place)
+
+    def capsule(self, array: Array) -> Any:
+        return self._torch.to_dlpack(array)
+
+    def stream(self) -> int:
+        return int(self._torch.cuda.current_stream(self._place).cuda_stream)
+
+    def _contiguous(self, array: Array, type_name: str) -> Array:
+        return array.to(getattr(self._torch, type_name)).resolve_neg().contiguous()
+
+    def _adopt(self, array: Array) -> Array:
+        library = library_of(array)
+        if library == "PyTorch":
+            return array.detach() if array.requires_grad else array
+        adopted = self._torch.from_dlpack(array)
+        return adopted.to(self._place) if library == "NumPy" else adopted
+
+
+class CuPyArrays(DeviceArrays):
+    def __init__(self, index: int, type_name: str) -> None:
+        super().__init__(index, type_name)
+        self._cupy = sys.modules["cupy"]
+
+    def empty(self, shape: Sequence[int], type_name: str) -> Array:
+        with self._cupy.cuda.Device(self.index):
+            return self._cupy.empty(shape, type_name)
+
+    def capsule(self, array: Array) -> Any:
+        return array.__dlpack__(stream=-1)
+
+    def stream(self) -> int:
+        return int(self._cupy.cuda.get_current_stream(self.index).ptr)
+
+    def _contiguous(self, array: Array, type_name: str) -> Array:
+        with self._cupy.cuda.Device(self.index):
+            return array.astype(type_name, order="C", copy=False)
+
+    def _adopt(self, array: Array) -> Array:
+        with self._cupy.cuda.Device(self.index):
+            return (
+                self._cupy.from_dlpack if library_of(array) == "PyTorch" else self._cupy.asarray
+            )(array)

@@ -1,0 +1,87 @@
+"""Runs problems on a real GPU, or on the stand-in that runs the GPU's kernels on the CPU."""
+
+from dataclasses import replace
+
+import numpy as np
+import pytest
+
+import fastrnn
+from fastrnn import _arrays, _cuda, _weights
+from fastrnn._cuda import arrays as device_arrays
+from problems import convert
+
+
+class Gpu:
+    def __init__(self, kind, monkeypatch):
+        self.torch = pytest.importorskip("torch")
+        self.monkeypatch, self.is_real = monkeypatch, kind == "real"
+        self.place = "cuda:0" if self.is_real else "cpu"
+        if self.is_real:
+            if not self.torch.cuda.is_available():
+                pytest.skip("there is no GPU")
+            self.module, self.arrays = _cuda._extension_with_cublas(), device_arrays.TorchArrays
+        else:
+            self._use_stand_in()
+        self.force()
+
+    def _use_stand_in(self):
+        """Tensors in the CPU's memory then count as being on the GPU."""
+        torch, real_device_of = self.torch, _arrays.device_of
+        self.module = pytest.importorskip(
+            "fastrnn._stand_in", reason="`make test-emulated` builds it"
+        )
+        self.module.load_cublas(self.module.__file__)
+
+        def device_of(value):
+            return "cuda:0" if _arrays.is_tensor(value) else real_device_of(value)
+
+        class StandInArrays(device_arrays.TorchArrays):
+            def __init__(self, index, type_name):
+                super().__init__(index, type_name)
+                self._place = "cpu"
+
+            def empty(self, shape, type_name):  # Full of NaN, so that an unwritten element shows.
+                return (
+                    super()
+                    .empty(shape, type_name)
+                    .fill_(255 if type_name == "uint8" else torch.nan)
+                )
+
+            def stream(self):
+                return 0
+
+        self.arrays = StandInArrays
+        for user in (_arrays, _weights, device_arrays):
+            self.monkeypatch.setattr(user, "device_of", device_of)
+
+    def force(self, family=None, link=None):
+        overrides = {
+            "family": family and getattr(self.module.Family, family),
+            "link": link and getattr(self.module.Link, link),
+        }
+        self.settings = self.module.Settings(self.module.describe_device(0), **overrides)
+
+        def backend_for(library, device, type_name):
+            return _cuda.CudaBackend(self.module, self.arrays(0, type_name), **overrides)
+
+        self.monkeypatch.setattr(_cuda, "backend_for", backend_for)
+
+    def tensor(self, array):
+        return self.torch.from_numpy(np.array(array)).to(self.place)
+
+    def move(self, problem, type_name=None):
+        x, options, seeds = convert([problem.x, problem.options, problem.seeds], self.tensor)
+        layers = fastrnn.map_arrays(self.tensor, problem.layers)
+        if type_name:
+            layers = fastrnn.map_arrays(lambda t: t.to(getattr(self.torch, type_name)), layers)
+        return replace(problem, x=x, layers=layers, options=options, seeds=seeds)
+
+    def fetch(self, results):
+        """NumPy has no bfloat16, so that comes back as float32."""
+        widened = {
+            k: t.float() if t.dtype == self.torch.bfloat16 else t for k, t in results.items()
+        }
+        return {name: tensor.cpu().numpy() for name, tensor in widened.items()}
+
+    def solve(self, problem, type_name=None):
+        return self.fetch(self.move(problem, type_name).solve())

@@ -1,0 +1,20 @@
+// cuda/runtime.h for the CPU. Its one device is small, so that groups have to take turns.
+#include "runtime.h"
+
+#include <cstring>
+
+namespace fastrnn::cuda {
+
+DeviceScope::DeviceScope(int) {}
+DeviceScope::~DeviceScope() {}
+
+int device_count() { return 1; }
+std::string device_name(int) { return "stand-in"; }
+Device describe_device(int) { return {32, kMostSharedBytes, 16, true}; }
+bool is_device_memory(int dlpack_device_type) { return dlpack_device_type == 1; }
+
+void clear(void* memory, Index bytes, Stream) {
+  if (bytes > 0) std::memset(memory, 0, bytes);
+}
+
+}  // namespace fastrnn::cuda
