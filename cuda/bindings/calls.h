@@ -8,6 +8,7 @@
 
 #include "bindings/device_arrays.h"
 #include "engine.h"
+#include "runtime/memory.h"
 
 namespace fastrnn::cuda {
 
@@ -106,6 +107,9 @@ py::tuple forward(const Settings& settings, const DeviceArrays& arrays, const Ar
           save,
           arrays.index(),
           {}};
+  if (checked_size(batch, job.network.widest_output()) > kLargestAxis) {
+    throw py::value_error("x has too many sequences: on a GPU, B * H must be below 2^31");
+  }
   job.plans = plan_levels(job.network, batch, sizeof(S), settings);
 
   const Index outputs = job.network.width(job.network.levels());

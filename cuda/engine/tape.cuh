@@ -68,12 +68,14 @@ struct Tape {
   }
 
   Recurrence<S> recurrence(const Network& network, const Layer& layer, const S* w_hh) const {
-    return {schedule,
-            static_cast<int>(layer.units),
-            network.width(layer.level + 1),
-            layer.activation,
-            layer.reverse,
-            w_hh};
+    const int units = layer.units, width = network.width(layer.level + 1);
+    return {schedule,         units,         width, strides(units), strides(width),
+            layer.activation, layer.reverse, w_hh};
+  }
+
+  Strides strides(int width) const {
+    if (schedule.batch_first) return {width, Index{schedule.steps} * width};
+    return {schedule.sequences * width, width};
   }
 };
 

@@ -10,12 +10,19 @@
 
 namespace fastrnn::cuda {
 
+// Of an array over time. A 32-bit step makes an address one multiply-add.
+struct Strides {
+  int step;
+  Index sequence;
+};
+
 // What both directions of differentiation know about a layer.
 template <class S>
 struct Recurrence {
   Schedule schedule;
   int units;
-  Index level_width;  // The stride of arrays that hold both halves of a bidirectional level.
+  int level_width;
+  Strides own, level;  // For arrays as wide as the layer, and as its level.
   Activation activation;
   bool reverse;
   const S* w_hh;
@@ -43,10 +50,12 @@ class LanePlace {
   }
 
  protected:
-  FASTRNN_DEVICE bool has_step(int t) const { return t >= 0 && t < extent_; }
+  FASTRNN_DEVICE bool has_step(int t) const {
+    return static_cast<unsigned>(t) < static_cast<unsigned>(extent_);
+  }
   FASTRNN_DEVICE Index in_state(Index width) const { return sequence_ * width + unit_; }
-  FASTRNN_DEVICE Index in_step(const Schedule& schedule, int t, Index width) const {
-    return schedule.row(t, sequence_) * width + unit_;
+  FASTRNN_DEVICE Index in_step(Strides strides, int t) const {
+    return (sequence_ * strides.sequence + unit_) + Index{t} * strides.step;
   }
 
   int sequence_, unit_, extent_;
@@ -96,8 +105,7 @@ class ForwardLane : LanePlace {
 
   FASTRNN_DEVICE Input fetch(const Arrays& layer, int t) const {
     if (!has_step(t)) return {};
-    return {layer.input_sums[in_step(layer.schedule, t, layer.units)],
-            layer.schedule.flags_at(t, sequence_)};
+    return {layer.input_sums[in_step(layer.own, t)], layer.schedule.flags_at(t, sequence_)};
   }
 
   FASTRNN_DEVICE Value advance(const Arrays& layer, int t, Input input, Value recurrent_sum) {
@@ -120,11 +128,10 @@ class ForwardLane : LanePlace {
  private:
   FASTRNN_DEVICE void store_step(const Arrays& layer, int t, Value h, Value previous_h) const {
     if (!writes_) return;
-    const Index at = in_step(layer.schedule, t, layer.level_width);
+    const Index at = in_step(layer.level, t);
     if (layer.y) layer.y[at] = narrow<S>(h);
     if (layer.y_copy) layer.y_copy[at] = narrow<S>(h);
-    if (layer.previous_h)
-      layer.previous_h[in_step(layer.schedule, t, layer.units)] = narrow<S>(previous_h);
+    if (layer.previous_h) layer.previous_h[in_step(layer.own, t)] = narrow<S>(previous_h);
   }
 
   Value bias_;
@@ -171,7 +178,7 @@ class BackwardLane : LanePlace {
 
   FASTRNN_DEVICE Input fetch(const Arrays& layer, int t) const {
     if (!has_step(t)) return {};
-    const Index at = in_step(layer.schedule, t, layer.level_width);
+    const Index at = in_step(layer.level, t);
     return {layer.h[at], layer.dy ? layer.dy[at] : S{}, layer.schedule.flags_at(t, sequence_)};
   }
 
@@ -183,7 +190,7 @@ class BackwardLane : LanePlace {
     const Value gradient = with_cell<ScalarMath<Value>>(
         layer.activation, [=](auto cell) { return cell.backward(h, dh); });
     const Value dz = input.flags & kCounts ? gradient : 0;
-    if (writes_ && has_step(t)) layer.dz[in_step(layer.schedule, t, layer.units)] = narrow<S>(dz);
+    if (writes_ && has_step(t)) layer.dz[in_step(layer.own, t)] = narrow<S>(dz);
     carried.bias_sum += dz;
     return dz;
   }
@@ -192,8 +199,7 @@ class BackwardLane : LanePlace {
     if (!writes_) return;
     layer.initial_gradient[in_state(layer.units)] = invalid_ ? NAN : carried.dh;
     layer.bias_sums[in_state(layer.units)] = carried.bias_sum;
-    for (int t = extent_; t < layer.schedule.steps; ++t)
-      layer.dz[in_step(layer.schedule, t, layer.units)] = S{};
+    for (int t = extent_; t < layer.schedule.steps; ++t) layer.dz[in_step(layer.own, t)] = S{};
   }
 };
 

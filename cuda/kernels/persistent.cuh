@@ -87,11 +87,9 @@ FASTRNN_DEVICE void run_group(const typename Lane::Arrays& layer, Product& produ
 }
 
 template <class Lane, class Product>
-FASTRNN_KERNEL(Product::kThreads)
-run_persistent(FASTRNN_ARGUMENT Level<Lane> level) {
+FASTRNN_DEVICE void run_layer(const typename Lane::Arrays& layer, const Mailboxes& mailboxes) {
   static_assert(sizeof(typename Product::Shared) <= kMostSharedBytes);
-  const typename Lane::Arrays& layer = level.layers[grid_row()];
-  Product product(shared_memory<typename Product::Shared>(), level.mailboxes,
+  Product product(shared_memory<typename Product::Shared>(), mailboxes,
                   [&](int unit, int k) { return matrix_element<Lane>(layer, unit, k); });
   const Index stride = block_count() / Product::kBlocks * Product::kSequences;
   for (Index first = block_index() / Product::kBlocks * Product::kSequences;
@@ -99,6 +97,17 @@ run_persistent(FASTRNN_ARGUMENT Level<Lane> level) {
     run_group<Lane>(layer, product, static_cast<int>(first));
   }
   product.channel.close();
+}
+
+// Compiled once for each direction, so that the arguments are constant operands and not loads.
+template <class Lane, class Product>
+FASTRNN_KERNEL(Product::kThreads)
+run_persistent(FASTRNN_ARGUMENT Level<Lane> level) {
+  if (grid_row() == 0) {
+    run_layer<Lane, Product>(level.layers[0], level.mailboxes);
+  } else {
+    run_layer<Lane, Product>(level.layers[1], level.mailboxes);
+  }
 }
 
 }  // namespace fastrnn::cuda

@@ -22,9 +22,6 @@ struct Schedule {
   int* extents;         // [B]: past the last counted step, or kInvalid. Null if all are T.
   std::uint8_t* flags;  // [B, T]. Null if every step within the extent simply counts.
 
-  FASTRNN_DEVICE Index row(int t, int sequence) const {
-    return batch_first ? Index{sequence} * steps + t : Index{t} * sequences + sequence;
-  }
   FASTRNN_DEVICE bool is_invalid(int sequence) const {
     return extents && extents[sequence] == kInvalid;
   }
