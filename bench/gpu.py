@@ -48,8 +48,10 @@ def _then_fetch(unpack: Callable[[Any], Sequence[Any]]) -> Callable[[Any], Seque
 
 def _with_tf32(rival: Contender, name: str, allowed: bool) -> Contender:
     def run() -> Any:
-        torch.backends.cudnn.allow_tf32 = allowed
-        return rival.run()
+        usual, torch.backends.cudnn.allow_tf32 = torch.backends.cudnn.allow_tf32, allowed
+        result = rival.run()
+        torch.backends.cudnn.allow_tf32 = usual
+        return result
 
     return replace(rival, name=name, run=run)
 

@@ -26,6 +26,10 @@ struct Library {
               std::int64_t k, const void* alpha, const void* a, int a_type, std::int64_t a_stride,
               const void* b, int b_type, std::int64_t b_stride, const void* beta, void* c,
               int c_type, std::int64_t c_stride, int compute_type, int algorithm);
+  int (*gemm_pieces)(void* handle, int transpose_a, int transpose_b, int m, int n, int k,
+                     const float* alpha, const void* a, int a_stride, long long a_piece,
+                     const void* b, int b_stride, long long b_piece, const float* beta, float* c,
+                     int c_stride, long long c_piece, int count);
   const char* (*describe)(int status);
 };
 
@@ -64,6 +68,7 @@ void Blas::load(const std::string& path) {
   find(found.set_stream, "cublasSetStream_v2");
   find(found.set_workspace, "cublasSetWorkspace_v2");
   find(found.gemm, "cublasGemmEx_64");
+  find(found.gemm_pieces, "cublasSgemmStridedBatched");
   find(found.describe, "cublasGetStatusString");
   cublas = found;
 }
@@ -89,6 +94,13 @@ void Blas::multiply(void* c, Type type, Index element_bytes, const Operand& a, c
                       data_type(type), columns, compute_type, kDefaultAlgorithm));
   };
   type == Type::float64 ? call(1.0, kComputeFloat64) : call(1.0f, kComputeFloat32);
+}
+
+void Blas::multiply_pieces(float* c, const Operand& a, const Operand& b, int count) const {
+  const float one = 1, zero = 0;
+  check(cublas.gemm_pieces(handle_, false, true, b.columns, a.columns, a.rows, &one, b.data,
+                           b.columns, b.rows * b.columns, a.data, a.columns, a.rows * a.columns,
+                           &zero, c, b.columns, a.columns * b.columns, count));
 }
 
 }  // namespace fastrnn::cuda

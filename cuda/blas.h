@@ -39,6 +39,9 @@ class Blas {
     multiply(c, kTypeOf<C>, sizeof(C), a, b, accumulate);
   }
 
+  // c[i] = a[i]' * b[i], for `count` consecutive pieces of `a` and `b` of the sizes given.
+  void multiply_pieces(float* c, const Operand& a, const Operand& b, int count) const;
+
  private:
   void multiply(void* c, Type type, Index element_bytes, const Operand& a, const Operand& b,
                 bool accumulate) const;

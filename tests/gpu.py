@@ -1,5 +1,6 @@
 """Runs problems on a real GPU, or on the stand-in that runs the GPU's kernels on the CPU."""
 
+import functools
 from dataclasses import replace
 
 import numpy as np
@@ -33,7 +34,7 @@ class Gpu:
         self.module.load_cublas(self.module.__file__)
 
         def device_of(value):
-            return "cuda:0" if _arrays.is_tensor(value) else real_device_of(value)
+            return "cuda:0" if isinstance(value, torch.Tensor) else real_device_of(value)
 
         class StandInArrays(device_arrays.TorchArrays):
             def __init__(self, index, type_name):
@@ -50,6 +51,12 @@ class Gpu:
             def stream(self):
                 return 0
 
+            def is_capturing(self):
+                return False
+
+            def _upload(self, array):
+                return torch.from_numpy(array)
+
         self.arrays = StandInArrays
         for user in (_arrays, _weights, device_arrays):
             self.monkeypatch.setattr(user, "device_of", device_of)
@@ -61,6 +68,7 @@ class Gpu:
         }
         self.settings = self.module.Settings(self.module.describe_device(0), **overrides)
 
+        @functools.cache
         def backend_for(library, device, type_name):
             return _cuda.CudaBackend(self.module, self.arrays(0, type_name), **overrides)
 

@@ -219,6 +219,30 @@ def test_backward_ignores_later_changes(gpu):
     assert_identical(gradients(), before)
 
 
+def test_what_a_capture_cannot_hold_is_refused(gpu, monkeypatch):
+    moved = gpu.move(make_problem(Elman.random(2, 3, seed=0), 4, 2))
+    capturing = [True]
+    monkeypatch.setattr(gpu.arrays, "is_capturing", lambda _: capturing[0])
+    with pytest.raises(RuntimeError, match="call once before"):
+        moved.solve()
+    capturing[0] = False
+    eager = gpu.fetch(moved.solve())
+    capturing[0] = True
+    assert_identical(gpu.fetch(moved.solve()), eager)
+    with pytest.raises(ValueError, match="mask is on the CPU; during a graph capture"):
+        moved.with_options(mask=[[1, 1]] * 4).solve()
+
+
+@pytest.mark.parametrize("rows", [2048, 2500])
+def test_long_sums_for_the_weights_go_in_pieces(gpu, rows):
+    """One running sum of equal terms drifts far further than a sum of pieces."""
+    layer = Elman(np.float32([[1, 1]]), np.float32([[0]]), activation="identity")
+    x = gpu.tensor(np.full((rows * 10, 4, 2), 0.1, np.float32))
+    out = fastrnn.forward(x, fastrnn.map_arrays(gpu.tensor, layer))
+    gradient = fastrnn.backward(out, x[..., :1] * 10).layers.w_ih.cpu().numpy()
+    np.testing.assert_allclose(gradient, rows * 4, rtol=2e-5)
+
+
 def test_errors(gpu):
     problem = make_problem(Elman.random(2, 3, seed=0), 4, 2)
     x, layer = gpu.tensor(problem.x), gpu.move(problem).layers

@@ -95,7 +95,8 @@ def test_the_layers_choose_among_several_devices(gpu, monkeypatch):
 
 
 @pytest.mark.parametrize("batch_first", [False, True])
-def test_cupy(batch_first):
+def test_cupy(gpu, monkeypatch, batch_first):
+    monkeypatch.undo()
     cupy = pytest.importorskip("cupy")
     problem = make_problem(
         mixed_stack(), 5, 3, lengths=np.array([5, 0, 2]), batch_first=batch_first

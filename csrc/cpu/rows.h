@@ -111,7 +111,10 @@ void clear_gaps(const Result<T>& result, Index width, const Schedule& schedule, 
   const std::vector<Gap>& gaps = schedule.gaps();
   // Shared out by time, and a few steps at once, so that writes stay close together in any layout.
   const Range share = everyone.share(schedule.steps());
-  const Index stretch = std::max<Index>(8, ceil_div(share.size(), 64));
+  // Each stretch looks at every gap, so a mask full of short holes gets only a few.
+  const Index gap_rows = schedule.steps() * schedule.sequences() - schedule.rows();
+  const Index stretches = std::clamp<Index>(gap_rows / (4 * gaps.size() + 1), 1, 64);
+  const Index stretch = std::max<Index>(8, ceil_div(share.size(), stretches));
   for (Index first = share.begin; first < share.end; first += stretch) {
     for (const Gap& gap : gaps) {
       const Index end = std::min({gap.steps.end, first + stretch, share.end});

@@ -34,6 +34,23 @@ copy_arrays(FASTRNN_ARGUMENT Copies<S> all) {
 }
 
 template <class S>
+struct Pieces {
+  const S* pieces;  // [count][size]
+  Index count, size;
+  S* total;
+};
+
+template <class S>
+FASTRNN_KERNEL(kPlainThreads)
+add_pieces(FASTRNN_ARGUMENT Pieces<S> all) {
+  const Index i = element_index();
+  if (i >= all.size) return;
+  double sum = 0;
+  for (Index piece = 0; piece < all.count; ++piece) sum += all.pieces[piece * all.size + i];
+  all.total[i] = static_cast<S>(sum);
+}
+
+template <class S>
 struct BiasGradient {
   const double* sums;  // [B, H]
   int sequences, units;

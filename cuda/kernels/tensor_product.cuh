@@ -190,7 +190,11 @@ class TensorProduct {
                                          (w[2] & 0xffff) | w[3] << 16};
           const std::uint32_t lows[] = {w[0] >> 16 | (w[1] & 0xffff0000),
                                         w[2] >> 16 | (w[3] & 0xffff0000)};
-          multiply_tile(high[tile], weights_[0][tile][depth], highs);
+          // Tensor cores truncate their sums, and along a chain that bias would add up.
+          float term[4] = {};
+          multiply_tile(term, weights_[0][tile][depth], highs);
+          FASTRNN_UNROLL
+          for (int i = 0; i < 4; ++i) high[tile][i] += term[i];
           multiply_tile(low[tile], weights_[0][tile][depth], lows);
           multiply_tile(low[tile], weights_[1][tile][depth], highs);
         }

@@ -3,9 +3,9 @@
 from __future__ import annotations
 
 import sys
+from functools import cache
 from typing import Any, Protocol, TypeAlias
 
-import numpy as np
 import numpy.typing as npt
 
 from ._layers import Array
@@ -15,6 +15,11 @@ NumPyArray: TypeAlias = npt.NDArray[Any]
 FLOAT_TYPES = ("float32", "float64", "float16", "bfloat16")
 HOST = "the CPU"
 _DLPACK_CPU, _DLPACK_PINNED = 1, 3
+_ARRAY_CLASSES = [
+    ("NumPy", "numpy", "ndarray"),
+    ("PyTorch", "torch", "Tensor"),
+    ("CuPy", "cupy", "ndarray"),
+]
 
 
 class Arrays(Protocol):
@@ -39,35 +44,42 @@ class Arrays(Protocol):
     def as_flags(self, array: Array) -> Array:
         """Contiguous bytes."""
 
+    def add(self, a: Array, b: Array) -> Array: ...
+
     def export_values(self, array: Array) -> Array: ...
 
     def export_state(self, array: Array) -> Array: ...
 
 
-def is_tensor(value: object) -> bool:
-    torch = sys.modules.get("torch")
-    return torch is not None and isinstance(value, torch.Tensor)
+@cache
+def _library_of_class(kind: type) -> str | None:
+    for library, module, name in _ARRAY_CLASSES:
+        if module in sys.modules and issubclass(kind, getattr(sys.modules[module], name)):
+            return library
+    return None
 
 
-def library_of(value: object) -> str | None:
-    if isinstance(value, np.ndarray):
-        return "NumPy"
-    if is_tensor(value):
-        return "PyTorch"
-    cupy = sys.modules.get("cupy")
-    return "CuPy" if cupy and isinstance(value, cupy.ndarray) else None
+def library_of(value: Any) -> str | None:
+    kind: type = type(value)
+    return _library_of_class(kind)
+
+
+@cache
+def _name_of_type(dtype: Any) -> str:
+    return str(getattr(dtype, "name", dtype)).removeprefix("torch.")
 
 
 def type_of(array: Array) -> str:
-    return str(getattr(array.dtype, "name", array.dtype)).removeprefix("torch.")
+    return _name_of_type(array.dtype)
 
 
 def device_of(value: Any) -> str:
-    if is_tensor(value):
+    library = library_of(value)
+    if library == "PyTorch":
         return HOST if value.is_cpu else str(value.device)
-    if library_of(value) == "CuPy":
+    if library == "CuPy":
         return f"cuda:{value.device.id}"
-    if isinstance(value, np.ndarray) or not hasattr(value, "__dlpack_device__"):
+    if library == "NumPy" or not hasattr(value, "__dlpack_device__"):
         return HOST
     return (
         HOST if value.__dlpack_device__()[0] in (_DLPACK_CPU, _DLPACK_PINNED) else "an accelerator"
@@ -75,7 +87,11 @@ def device_of(value: Any) -> str:
 
 
 def check_usable(value: Any, name: str, device: str) -> None:
-    if is_tensor(value) and value.requires_grad and sys.modules["torch"].is_grad_enabled():
+    if (
+        getattr(value, "requires_grad", False)
+        and library_of(value) == "PyTorch"
+        and sys.modules["torch"].is_grad_enabled()
+    ):
         raise ValueError(
             f"{name} is a tensor that autograd is tracking, and this call would cut it from the "
             f"graph; pass {name}.detach(). Autograd needs fastrnn.torch, which is not released yet"

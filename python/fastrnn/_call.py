@@ -148,7 +148,9 @@ def _add_last(stack: Stack, dstates: States, dlast: Array) -> States:
     top, column = stack.top(), 0
     for index, (w_ih, *_) in enumerate(top, -len(top)):
         part, given = dlast[:, column : column + len(w_ih)], dstates[index]
-        dstates[index] = stack.arrays.as_state(part if given is None else given + part)
+        dstates[index] = stack.arrays.as_state(
+            part if given is None else stack.arrays.add(given, part)
+        )
         column += len(w_ih)
     return dstates
 
@@ -171,7 +173,7 @@ def _match_given(stack: Stack, dweights: list[tuple[Any, ...]]) -> list[tuple[An
     for record, gradients in zip(stack.given, dweights, strict=True):
         for array, gradient in zip(record[:4], gradients, strict=True):
             if id(array) in totals:
-                totals[id(array)] += gradient
+                totals[id(array)] = stack.arrays.add(totals[id(array)], gradient)
             elif array is not None:
                 totals[id(array)] = gradient
     return stack.look_up({key: stack.arrays.export_values(total) for key, total in totals.items()})

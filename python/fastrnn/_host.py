@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from ._arrays import HOST, NumPyArray, check_usable, is_tensor, library_of
+from ._arrays import HOST, NumPyArray, check_usable, library_of
 from ._layers import Array, describe
 
 
@@ -17,18 +17,21 @@ def to_numpy(value: Any, name: str) -> NumPyArray:
     if type(value) is np.ndarray and value.dtype.kind in "fiub":
         return value
     check_usable(value, name, HOST)
-    if isinstance(value, np.ndarray) and np.ma.is_masked(value):
-        raise TypeError(f"{name} has masked elements; expected a plain array, and mask=")
-    if is_tensor(value):
-        numpy_lacks_it = value.dtype == sys.modules["torch"].bfloat16
+    library = library_of(value)
+    if library == "PyTorch":
+        numpy_lacks_it = value.dtype is sys.modules["torch"].bfloat16
         value = (value.float() if numpy_lacks_it else value).numpy(force=True)
+    elif library == "NumPy":
+        if np.ma.is_masked(value):
+            raise TypeError(f"{name} has masked elements; expected a plain array, and mask=")
+    elif isinstance(value, (list, tuple)):
+        if value and library_of(value[0]) == "PyTorch":
+            value = [to_numpy(item, f"{name}[{index}]") for index, item in enumerate(value)]
     elif hasattr(value, "__dlpack__") and not hasattr(value, "__array__"):
         value = np.from_dlpack(value)
-    elif isinstance(value, (list, tuple)) and any(map(is_tensor, value[:1])):
-        value = [to_numpy(item, f"{name}[{index}]") for index, item in enumerate(value)]
     try:
         array = np.asarray(value)
-        if array.dtype == object:  # As pandas gives for columns of mixed type.
+        if array.dtype.kind == "O":  # As pandas gives for columns of mixed type.
             array = np.array(array.tolist())
     except ValueError as error:
         raise ValueError(
@@ -53,7 +56,8 @@ class HostArrays:
         self._tensors = library == "PyTorch"
         self._type_name = type_name
         self._dtype = np.dtype(np.float64 if type_name == "float64" else np.float32)
-        self.converts = self._tensors or type_name != self._dtype.name
+        self._rounds = type_name != self._dtype.name
+        self.converts = self._tensors or self._rounds
 
     def read_lengths(self, value: Any) -> NumPyArray:
         library = library_of(value)
@@ -79,10 +83,14 @@ class HostArrays:
     def as_flags(self, array: NumPyArray) -> NumPyArray:
         return np.ascontiguousarray(array).view(np.uint8)
 
+    def add(self, a: NumPyArray, b: NumPyArray) -> Array:
+        return a + b
+
     def export_values(self, array: NumPyArray) -> Array:
         if not self._tensors:
             return array.astype(self._type_name, copy=False)
-        return self.export_state(array).to(getattr(sys.modules["torch"], self._type_name))
+        tensor = self.export_state(array)
+        return tensor.to(getattr(sys.modules["torch"], self._type_name)) if self._rounds else tensor
 
     def export_state(self, array: NumPyArray) -> Array:
         return sys.modules["torch"].from_numpy(array) if self._tensors else array

@@ -16,12 +16,12 @@ _NATIVE = {np.dtype(name): host_arrays("NumPy", name) for name in ("float32", "f
 
 
 def trust_weights(stack: Stack) -> bool:
-    """Leaves the checks to the CPU kernels, if the first array is of a type that they read."""
+    """Leaves the checks to the CPU kernels, if the first array is one that they can read."""
     first = stack.given[0][0]
     if type(first) is not np.ndarray or first.ndim != 2 or first.dtype not in _NATIVE:
         return False
     stack.arrays = _NATIVE[first.dtype]
-    return True
+    return first.flags.c_contiguous
 
 
 def check_weights(stack: Stack) -> None:

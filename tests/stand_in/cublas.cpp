@@ -19,9 +19,9 @@ int multiply(bool transpose_a, bool transpose_b, Size m, Size n, Size k, const v
                kept = *static_cast<const Sum<In>*>(beta);
   for (Size j = 0; j < n; ++j) {
     for (Size i = 0; i < m; ++i) {
-      double sum = 0;
+      Sum<In> sum = 0;  // One running sum: the worst that cuBLAS may do.
       for (Size p = 0; p < k; ++p) {
-        sum += double{widen(static_cast<const In*>(a)[transpose_a ? p + i * lda : i + p * lda])} *
+        sum += widen(static_cast<const In*>(a)[transpose_a ? p + i * lda : i + p * lda]) *
                widen(static_cast<const In*>(b)[transpose_b ? j + p * ldb : p + j * ldb]);
       }
       Out& result = static_cast<Out*>(c)[i + j * ldc];
@@ -41,6 +41,18 @@ int cublasSetMathMode(void*, int) { return 0; }
 int cublasSetStream_v2(void*, void*) { return 0; }
 int cublasSetWorkspace_v2(void*, void*, std::size_t) { return 0; }
 const char* cublasGetStatusString(int) { return "invalid value"; }
+
+int cublasSgemmStridedBatched(void*, int transpose_a, int transpose_b, int m, int n, int k,
+                              const float* alpha, const float* a, int lda, long long a_piece,
+                              const float* b, int ldb, long long b_piece, const float* beta,
+                              float* c, int ldc, long long c_piece, int count) {
+  for (int i = 0; i < count; ++i) {
+    if (multiply<float, float>(transpose_a, transpose_b, m, n, k, alpha, a + i * a_piece, lda,
+                               b + i * b_piece, ldb, beta, c + i * c_piece, ldc))
+      return kInvalidValue;
+  }
+  return 0;
+}
 
 int cublasGemmEx_64(void*, int transpose_a, int transpose_b, Size m, Size n, Size k,
                     const void* alpha, const void* a, int a_type, Size lda, const void* b,

@@ -5,6 +5,7 @@ from __future__ import annotations
 import sys
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
+from contextlib import AbstractContextManager, nullcontext
 from typing import Any
 
 import numpy as np
@@ -38,12 +39,30 @@ class DeviceArrays(ABC):
     def _contiguous(self, array: Array, type_name: str) -> Array: ...
 
     @abstractmethod
-    def _adopt(self, array: Array | NumPyArray) -> Array:
-        """An array of this library, from any on this device or from NumPy."""
+    def is_capturing(self) -> bool: ...
+
+    @abstractmethod
+    def _adopt(self, array: Array) -> Array:
+        """An array of this library, from any on this device."""
+
+    @abstractmethod
+    def _upload(self, array: NumPyArray) -> Array:
+        """A copy on this device, made without waiting for it."""
+
+    def _on_device(self) -> AbstractContextManager[Any]:
+        """For arithmetic, which some libraries do on the current device."""
+        return nullcontext()
+
+    def _read_list(self, array: NumPyArray, name: str) -> Array:
+        if self.is_capturing():
+            raise ValueError(
+                f"{name} is on the CPU; during a graph capture, expected {self.device}"
+            )
+        return self._upload(array)
 
     def read(self, value: Any, name: str) -> Array:
-        if not hasattr(value, "__dlpack_device__"):  # A list, which has no device of its own.
-            return self._adopt(np.array(to_numpy(value, name), np.float64))
+        if not hasattr(value, "__dlpack_device__"):  # A list has no device of its own.
+            return self._read_list(np.array(to_numpy(value, name), np.float64), name)
         check_usable(value, name, self.device)
         if type_of(value).startswith("complex"):
             raise TypeError(f"{name} has type {type_of(value)}; expected real numbers")
@@ -56,13 +75,18 @@ class DeviceArrays(ABC):
         if type_of(lengths) == "bool":
             return lengths
         whole = self._contiguous(lengths, "int64")
-        if "float" in type_of(lengths):  # A fraction becomes -1, which the kernels report as NaN.
-            whole = (whole + 1) * (whole == lengths) - 1
-        return whole
+        if "float" not in type_of(lengths):
+            return whole
+        if self.is_capturing():
+            raise TypeError(
+                f"lengths has type {type_of(lengths)}; during a graph capture, expected integers"
+            )
+        with self._on_device():  # A fraction becomes -1, which the kernels report as NaN.
+            return (whole + 1) * (whole == lengths) - 1
 
     def read_flags(self, value: Any, name: str) -> Array:
         if not hasattr(value, "__dlpack_device__"):
-            return self._adopt(host_arrays("NumPy", "float32").read_flags(value, name))
+            return self._read_list(host_arrays("NumPy", "float32").read_flags(value, name), name)
         flags = self.read(value, name)
         if "float" in type_of(flags):
             raise TypeError(
@@ -78,6 +102,9 @@ class DeviceArrays(ABC):
 
     def as_flags(self, array: Array) -> Array:
         return self._contiguous(array, "bool")
+
+    def add(self, a: Array, b: Array) -> Array:
+        return a + b
 
     def export_values(self, array: Array) -> Array:
         return array
@@ -103,22 +130,27 @@ class TorchArrays(DeviceArrays):
     def _contiguous(self, array: Array, type_name: str) -> Array:
         return array.to(getattr(self._torch, type_name)).resolve_neg().contiguous()
 
+    def is_capturing(self) -> bool:
+        return bool(self._torch.cuda.is_current_stream_capturing())
+
     def _adopt(self, array: Array) -> Array:
-        library = library_of(array)
-        if library == "PyTorch":
-            return array.detach() if array.requires_grad else array
-        adopted = self._torch.from_dlpack(array)
-        return adopted.to(self._place) if library == "NumPy" else adopted
+        if library_of(array) != "PyTorch":
+            return self._torch.from_dlpack(array)
+        return array.detach() if array.requires_grad else array
+
+    def _upload(self, array: NumPyArray) -> Array:
+        return self._torch.from_numpy(array).pin_memory().to(self._place, non_blocking=True)
 
 
 class CuPyArrays(DeviceArrays):
     def __init__(self, index: int, type_name: str) -> None:
         super().__init__(index, type_name)
         self._cupy = sys.modules["cupy"]
+        self._captured: list[Array] = []
 
     def empty(self, shape: Sequence[int], type_name: str) -> Array:
-        with self._cupy.cuda.Device(self.index):
-            return self._cupy.empty(shape, type_name)
+        with self._on_device():
+            return self._kept(self._cupy.empty(shape, type_name))
 
     def capsule(self, array: Array) -> Any:
         return array.__dlpack__(stream=-1)
@@ -126,12 +158,31 @@ class CuPyArrays(DeviceArrays):
     def stream(self) -> int:
         return int(self._cupy.cuda.get_current_stream(self.index).ptr)
 
+    def is_capturing(self) -> bool:
+        return bool(self._cupy.cuda.get_current_stream(self.index).is_capturing())
+
+    def add(self, a: Array, b: Array) -> Array:
+        with self._on_device():
+            return self._kept(a + b)
+
     def _contiguous(self, array: Array, type_name: str) -> Array:
-        with self._cupy.cuda.Device(self.index):
-            return array.astype(type_name, order="C", copy=False)
+        with self._on_device():
+            return self._kept(array.astype(type_name, order="C", copy=False))
 
     def _adopt(self, array: Array) -> Array:
-        with self._cupy.cuda.Device(self.index):
-            return (
-                self._cupy.from_dlpack if library_of(array) == "PyTorch" else self._cupy.asarray
-            )(array)
+        with self._on_device():
+            return array if library_of(array) == "CuPy" else self._cupy.from_dlpack(array)
+
+    def _upload(self, array: NumPyArray) -> Array:
+        with self._on_device():
+            return self._cupy.asarray(array)
+
+    def _on_device(self) -> AbstractContextManager[Any]:
+        scope: AbstractContextManager[Any] = self._cupy.cuda.Device(self.index)
+        return scope
+
+    def _kept(self, array: Array) -> Array:
+        """CuPy would hand a graph's memory to other arrays, for each replay to overwrite."""
+        if self.is_capturing():
+            self._captured.append(array)
+        return array

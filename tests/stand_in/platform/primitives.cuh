@@ -67,6 +67,8 @@ inline void multiply_tile(float (&sums)[4], const std::uint32_t (&a)[4],
       sum += double{from_half(left)} * from_half(right);
     }
     sums[i] = sum;
+    if (std::abs(sums[i]) > std::abs(sum))
+      sums[i] = std::nextafter(sums[i], 0);  // Tensor cores truncate.
   }
 }
 
