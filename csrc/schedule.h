@@ -65,6 +65,11 @@ class Schedule {
   const std::vector<Group>& groups(int team) const { return groups_[team]; }
   bool has_rows(int team) const { return !groups_[team].empty() && groups_[team][0].rows > 0; }
 
+  // Whether the group is the whole batch and every step counts, so that row t * B + b is (t, b).
+  bool is_whole(const Group& group) const {
+    return group.size == sequences_ && runs() == sequences_ && rows_ == steps_ * sequences_;
+  }
+
   // The positions of one step of a group's first `runs` runs.
   void locate(const Group& group, Index step, Index runs, Position* positions) const {
     for (Index i = 0; i < runs; ++i)

@@ -42,9 +42,7 @@ struct Sequences {
 
   explicit operator bool() const { return data != nullptr; }
   T* at(Index t, Index b) const { return data + t * time_stride + b * batch_stride; }
-  Sequences from(Index column) const {
-    return {data ? data + column : nullptr, time_stride, batch_stride};
-  }
+  Sequences from(Index column) const { return {data + column, time_stride, batch_stride}; }
 };
 
 }  // namespace fastrnn

@@ -5,7 +5,7 @@
 namespace fastrnn {
 
 void BlockWalk::start(const Schedule& schedule, const Group& group, bool descending) {
-  schedule_ = &schedule;
+  for (Block* block : {&current_, &upcoming_}) block->schedule_ = &schedule, block->group_ = &group;
   group_ = group;
   descending_ = descending;
   next_step_ = descending ? group.runs[0].length - 1 : 0;
@@ -27,7 +27,7 @@ void BlockWalk::count_runs() {
 }
 
 void BlockWalk::fill(Block& block) {
-  Step* end = block.steps;
+  Step* end = block.steps_;
   Index rows = 0;
   for (; next_runs_ > 0 && rows + next_runs_ <= capacity_; ++end) {
     *end = {next_step_, rows, next_runs_, 0};
@@ -36,15 +36,22 @@ void BlockWalk::fill(Block& block) {
     count_runs();
     end->next_runs = next_runs_;
   }
-  block.step_count = end - block.steps;
+  block.step_count_ = end - block.steps_;
   block.rows = rows;
   block.first_row = descending_ ? group_.rows - rows_done_ - rows : rows_done_;
   block.is_first = rows_done_ == 0;
   rows_done_ += rows;
-  for (Step* step = block.steps; step != end; ++step) {
-    if (descending_) step->row = rows - step->row - step->runs;
-    schedule_->locate(group_, step->number, step->runs, block.positions + step->row);
-  }
+  block.located_ = false;
+  for (Step* step = block.steps_; descending_ && step != end; ++step)
+    step->row = rows - step->row - step->runs;
+}
+
+const Position* Block::positions() const {
+  if (located_) return positions_;
+  for (const Step& step : *this)
+    schedule_->locate(*group_, step.number, step.runs, positions_ + step.row);
+  located_ = true;
+  return positions_;
 }
 
 }  // namespace fastrnn

@@ -19,24 +19,41 @@ struct Step {
 };
 
 // Rows lie in order of time whichever way the walk goes, so every pass numbers them alike.
-struct Block {
-  Step* steps;  // In the order of the walk.
-  Position* positions;
-  Index step_count = 0, rows = 0;
+class Block {
+ public:
+  Block(Arena& arena, Index capacity)
+      : steps_(arena.take<Step>(capacity)), positions_(arena.take<Position>(capacity)) {}
+
+  Index rows = 0;
   Index first_row = 0;  // Counted from the group's.
   bool is_first = false;
 
-  const Step* begin() const { return steps; }
-  const Step* end() const { return steps + step_count; }
+  // The steps, in the order of the walk.
+  const Step* begin() const { return steps_; }
+  const Step* end() const { return steps_ + step_count_; }
+
+  // B if the group is the whole batch with no padding, else 0.
+  Index whole_batch() const { return schedule_->is_whole(*group_) ? group_->size : 0; }
+
+  // One for each row, worked out when first asked for.
+  const Position* positions() const;
+
+ private:
+  friend class BlockWalk;
+
+  Step* steps_;
+  Position* positions_;
+  Index step_count_ = 0;
+  const Schedule* schedule_ = nullptr;
+  const Group* group_ = nullptr;
+  mutable bool located_ = false;
 };
 
 class BlockWalk {
  public:
   // `capacity` is in rows, and at least the size of a group.
   BlockWalk(Arena& arena, Index capacity)
-      : capacity_(capacity),
-        current_{arena.take<Step>(capacity), arena.take<Position>(capacity)},
-        upcoming_{arena.take<Step>(capacity), arena.take<Position>(capacity)} {}
+      : capacity_(capacity), current_(arena, capacity), upcoming_(arena, capacity) {}
 
   void start(const Schedule& schedule, const Group& group, bool descending);
 
@@ -53,7 +70,6 @@ class BlockWalk {
   Index capacity_;
   Block current_, upcoming_;
 
-  const Schedule* schedule_ = nullptr;
   Group group_{};
   bool descending_ = false;
   Index next_step_ = 0, next_runs_ = 0, rows_done_ = 0;

@@ -25,8 +25,15 @@ struct ScatteredRows {
 template <class T>
 class BlockRows {
  public:
-  BlockRows(Sequences<T> array, const Block& block, Index column = 0)
-      : scattered_{array.from(column), block.positions} {}
+  BlockRows(Sequences<T> array, const Block& block, Index column = 0) {
+    // For tiny rows, looking up each position costs as much as the copy.
+    const Index batch = block.whole_batch();
+    if (batch == 1 || (batch > 1 && array.time_stride == batch * array.batch_stride)) {
+      ordered_ = Matrix<T>{array.data, array.time_stride / batch}.from(block.first_row, column);
+    } else if (array) {
+      scattered_ = {array.from(column), block.positions()};
+    }
+  }
   BlockRows(Matrix<T> group_rows, const Block& block, Index column = 0)
       : ordered_(group_rows.from(block.first_row, column)) {}
 
@@ -68,8 +75,10 @@ FASTRNN_INLINE void copy_row(T* to, const std::remove_const_t<T>* from, Range co
 template <class To, class From>
 void copy_rows(To to, From from, Range rows, Range columns) {
   with_copier<std::remove_pointer_t<decltype(to[0])>>(columns.size(), [=](auto copy) {
-    for (Index row = rows.begin; row < rows.end; ++row)
+#pragma GCC unroll 4
+    for (Index row = rows.begin; row < rows.end; ++row) {
       copy(to[row] + columns.begin, from[row] + columns.begin);
+    }
   });
 }
 
