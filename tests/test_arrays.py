@@ -171,7 +171,13 @@ def test_bfloat16_input_from_another_package():
 def test_dlpack_input():
     class Foreign:
         def __init__(self, array):
-            self.__dlpack__, self.__dlpack_device__ = array.__dlpack__, array.__dlpack_device__
+            self.array = array
+
+        def __dlpack__(self, **options):
+            return self.array.__dlpack__(**options)
+
+        def __dlpack_device__(self):
+            return self.array.__dlpack_device__()
 
     problem = make_problem(mixed_stack(), 4, 3)
     assert_identical(with_inputs(problem, Foreign).solve(), problem.solve())

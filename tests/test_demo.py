@@ -1,4 +1,5 @@
 import re
+import unicodedata
 
 import numpy as np
 import pytest
@@ -30,8 +31,9 @@ def test_no_line_is_on_both_sides_of_the_split():
     assert len(set(lines)) == len(lines) > 1000
 
 
-def test_a_file_saved_on_windows_reads_the_same(tmp_path):
-    (tmp_path / "text").write_text(TEXT.replace("\n", " \r\n\r\n"), "utf-8-sig")
+def test_a_file_saved_on_another_system_reads_the_same(tmp_path):
+    text = unicodedata.normalize("NFD", TEXT).replace("\n", " \r\n\r\n")
+    (tmp_path / "text").write_text(text, "utf-8-sig")
     assert corpus(read_text(tmp_path / "text")).training == corpus(TEXT).training
 
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import unicodedata
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -32,7 +33,7 @@ def read_text(path: Path | None) -> str:
         ) from None
     if "\0" in text:
         raise UsageError(f"{path} has NUL bytes, so it is not plain text; save it as UTF-8")
-    return text
+    return unicodedata.normalize("NFC", text)
 
 
 @dataclass(frozen=True)
