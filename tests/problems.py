@@ -77,6 +77,13 @@ def assert_close(got, want):
         np.testing.assert_allclose(array, want[name], 0, bound, equal_nan=False, err_msg=name)
 
 
+def assert_as_accurate_as_pytorch(got, theirs, exact):
+    """At most four times PyTorch's float32 error, or two roundings."""
+    for name, array in got.items():
+        allowed = max(4 * relative_error(theirs[name], exact[name]), 2 * np.finfo(np.float32).eps)
+        assert relative_error(array, exact[name]) <= allowed, name
+
+
 def assert_identical(got, want):
     assert got.keys() == want.keys()
     for name, array in got.items():

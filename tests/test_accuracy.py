@@ -5,9 +5,7 @@ import pytest
 
 import fastrnn
 from fastrnn import Elman
-from problems import relative_error, torch_twin
-
-EPSILON = np.finfo(np.float32).eps
+from problems import assert_as_accurate_as_pytorch, torch_twin
 
 
 def activate(activation, values):
@@ -64,7 +62,4 @@ def test_error_is_at_most_four_times_pytorchs(
     problem, solve_with_torch = torch_twin(rnn, steps, batch)
     problem.x *= scale
     problem.options["state"][0] *= scale
-    exact, theirs = problem.exact(), solve_with_torch()
-    for name, array in problem.solve().items():
-        allowed = max(4 * relative_error(theirs[name], exact[name]), 2 * EPSILON)
-        assert relative_error(array, exact[name]) <= allowed, name
+    assert_as_accurate_as_pytorch(problem.solve(), solve_with_torch(), problem.exact())

@@ -9,12 +9,12 @@ import fastrnn
 from fastrnn import Elman
 from gpu import Gpu
 from problems import (
+    assert_as_accurate_as_pytorch,
     assert_close,
     assert_identical,
     convert,
     make_problem,
     mixed_stack,
-    relative_error,
     torch_twin,
 )
 
@@ -76,10 +76,7 @@ def test_error_is_at_most_four_times_pytorchs_on_the_cpu(gpu, shape):
     steps, batch, inputs, units = shape
     gpu.torch.manual_seed(0)
     problem, solve_with_torch = torch_twin(gpu.torch.nn.RNN(inputs, units), steps, batch)
-    exact, theirs = problem.exact(), solve_with_torch()
-    for name, array in gpu.solve(problem).items():
-        allowed = max(4 * relative_error(theirs[name], exact[name]), 2 * np.finfo(np.float32).eps)
-        assert relative_error(array, exact[name]) <= allowed, name
+    assert_as_accurate_as_pytorch(gpu.solve(problem), solve_with_torch(), problem.exact())
 
 
 def test_the_layers_choose_among_several_devices(gpu, monkeypatch):

@@ -21,6 +21,12 @@ struct Desk {
   T* carries;    // For each layer, what one step's product hands to the next step.
 };
 
+// The room for one layer in `Desk::carries`.
+template <class T>
+Index carry_size(const Job& job) {
+  return job.plan.group_size * spread_stride<T>(job.network.most_units());
+}
+
 // One thread's view of the group that its team is working on.
 template <class T>
 struct Cursor {
@@ -47,8 +53,8 @@ struct Cursor {
 
   // One row for each run.
   Matrix<T> carry(Index layer) const {
-    const Index size = job.plan.group_size * spread_stride<T>(job.network.most_units());
-    return {desk.carries + layer * size, spread_stride<T>(job.network.layers()[layer].units)};
+    return {desk.carries + layer * carry_size<T>(job),
+            spread_stride<T>(job.network.layers()[layer].units)};
   }
 };
 
@@ -60,7 +66,6 @@ class Driver {
     const Plan& plan = job.plan;
     const Index threads = plan.teams * plan.members;
     const Index block_size = plan.block_rows * spread_stride<T>(job.network.widest());
-    const Index carry_size = plan.group_size * spread_stride<T>(job.network.most_units());
     // Enough for every row of x and y, and of a few layers' tape.
     const Index spans = plan.prefetch ? 4 * plan.block_rows : 0;
     desks_.clear(), teams_.clear();
@@ -69,7 +74,7 @@ class Driver {
       desks_.push_back({BlockWalk(arena, plan.block_rows),
                         Prefetcher(arena, spans),
                         {arena.take<T>(block_size), arena.take<T>(block_size)},
-                        arena.take<T>(carry_size * job.network.layers().size())});
+                        arena.take<T>(carry_size<T>(job) * job.network.layers().size())});
     }
     for (int team = 0; team < plan.teams; ++team) {
       teams_.push_back(

@@ -70,16 +70,22 @@ class Arena {
     return {take<T>(checked_size(rows, stride)), stride};
   }
 
-  Index used() const { return used_; }
-
-  // Runs `lay_out` twice: to measure its pieces, then to place them in the returned buffer.
-  template <class LayOut>
-  static Buffer allocate(LayOut lay_out) {
+  // Runs `lay_out` twice: to measure its pieces, then to place them in the memory that
+  // `allocate(bytes)` returns.
+  template <class Allocate, class LayOut>
+  static char* place(const Allocate& allocate, LayOut lay_out) {
     Arena measuring;
     lay_out(measuring);
-    Buffer buffer(measuring.used_);
-    Arena placing(buffer.data());
+    Arena placing(allocate(measuring.used_));
     lay_out(placing);
+    return placing.base_;
+  }
+
+  // The same, in a new buffer.
+  template <class LayOut>
+  static Buffer allocate(LayOut lay_out) {
+    Buffer buffer;
+    place([&](Index bytes) { return (buffer = Buffer(bytes)).data(); }, lay_out);
     return buffer;
   }
 

@@ -15,7 +15,7 @@ class Backward {
       : job_(job), network_(job.network), call_(call), stream_(context.stream) {
     Arena saved(job.tape);
     tape_.lay_out(saved, job);
-    allocate_pieces(context.allocate_scratch, [&](Arena& arena) {
+    Arena::place(context.allocate_scratch, [&](Arena& arena) {
       const Index width = network_.widest_output();
       blas_workspace_ = arena.take<char>(Blas::kWorkspaceBytes);
       dz_ = arena.take_matrix<S>(tape_.rows, width).data;

@@ -15,8 +15,8 @@ class Forward {
   Forward(Job& job, const ForwardCall<S>& call, const Context& context)
       : job_(job), network_(job.network), call_(call), stream_(context.stream) {
     job.tape =
-        allocate_pieces(context.allocate_tape, [&](Arena& arena) { tape_.lay_out(arena, job); });
-    allocate_pieces(context.allocate_scratch, [&](Arena& arena) {
+        Arena::place(context.allocate_tape, [&](Arena& arena) { tape_.lay_out(arena, job); });
+    Arena::place(context.allocate_scratch, [&](Arena& arena) {
       blas_workspace_ = arena.take<char>(Blas::kWorkspaceBytes);
       input_sums_ = arena.take_matrix<Sum<S>>(tape_.rows, network_.widest_output()).data;
       launcher_.lay_out(arena, job);

@@ -9,17 +9,6 @@
 
 namespace fastrnn::cuda {
 
-// Runs `lay_out` twice: to measure its pieces, then to place them in memory from `allocate`.
-template <class LayOut>
-char* allocate_pieces(const std::function<char*(Index)>& allocate, LayOut lay_out) {
-  Arena measuring;
-  lay_out(measuring);
-  char* const memory = allocate(measuring.used());
-  Arena placing(memory);
-  lay_out(placing);
-  return memory;
-}
-
 // The one or two layers of a level, as indices.
 inline Range layers_of(const Network& network, Index level) {
   Range range;
