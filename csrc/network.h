@@ -4,19 +4,31 @@
 #include <algorithm>
 #include <vector>
 
-#include "cells/elman.h"
+#include "cells/cells.h"
 #include "views.h"
 
 namespace fastrnn {
 
 // One direction of one level of the stack. A bidirectional level is two layers side by side.
 struct Layer {
-  Index inputs, units;
-  Activation activation;
-  bool reverse;
-  bool has_state;  // Whether the caller gave an initial state.
-  Index level;
-  Index column;  // Where its units start in the level's output.
+  Kind kind;
+  CellShape cell;
+  Index units;
+  Index outputs;  // The features of h: its units, unless it projects them.
+  bool projects, reverse;
+  bool has_state;  // Whether the caller gave an initial h.
+
+  // Set by the network.
+  Index inputs = 0, level = 0;
+  Index column = 0;  // Where its outputs start in the level's.
+  Index state = 0;   // The index of its h in a flattened state. An LSTM's c comes next.
+
+  Index sums() const { return cell.gates * units; }  // The rows of w_ih and w_hh.
+  bool has_c() const { return cell.memory == Memory::c; }
+
+  // A step may have a second product: the projection, or the last gate's rows of w_hh.
+  bool has_inner_product() const { return projects || cell.gates_last_operand; }
+  int gates_from_h() const { return cell.gates - cell.gates_last_operand; }
 };
 
 // Layers that read each other's output in the same direction, and so advance together, one block
@@ -37,7 +49,7 @@ class Network {
   // A layer is a level of its own, or one of the two halves of a bidirectional level.
   enum class Place { alone, first_half, second_half };
 
-  const Layer& add(Index units, Activation activation, bool reverse, bool has_state, Place place);
+  const Layer& add(Layer layer, Place place);
 
   const std::vector<Layer>& layers() const { return layers_; }
   Index levels() const { return widths_.size() - 1; }
@@ -46,7 +58,7 @@ class Network {
   Index width(Index level) const { return widths_[level]; }
   Index widest_output() const { return widest_output_; }
   Index widest() const { return std::max(width(0), widest_output_); }
-  Index most_units() const { return most_units_; }
+  Index states() const { return states_; }  // The arrays of a flattened state.
 
   const std::vector<Pass>& passes() const { return passes_; }
 
@@ -54,7 +66,7 @@ class Network {
   std::vector<Layer> layers_;
   std::vector<Index> widths_;
   std::vector<Pass> passes_;
-  Index widest_output_ = 0, most_units_ = 0;
+  Index widest_output_ = 0, states_ = 0;
 };
 
 }  // namespace fastrnn

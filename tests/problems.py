@@ -10,9 +10,24 @@ from unittest import mock
 import numpy as np
 
 import fastrnn
-from fastrnn import Bidirectional, Elman, reference
+from fastrnn import GRU, LSTM, Bidirectional, Elman, reference
+from fastrnn._layers import Cell
 
 ACTIVATIONS = ["tanh", "relu", "sigmoid", "identity"]
+GATED = ["gru", "gru_reset_before", "lstm", "lstm_projected"]
+KINDS = ACTIVATIONS + GATED
+TORCH_KINDS = ["tanh", "relu", "gru", "lstm", "lstm_projected"]
+
+
+def random_cell(kind, inputs, outputs, **options):
+    """A layer of any kind. One that projects has three more units than outputs."""
+    if kind == "lstm_projected":
+        return LSTM.random(inputs, outputs + 3, proj_size=outputs, **options)
+    if kind == "lstm":
+        return LSTM.random(inputs, outputs, **options)
+    if kind in GATED:
+        return GRU.random(inputs, outputs, reset_after=kind == "gru", **options)
+    return Elman.random(inputs, outputs, activation=kind, **options)
 
 
 @dataclass
@@ -94,13 +109,18 @@ def assert_identical(got, want):
 def width(level):
     if isinstance(level, Bidirectional):
         return width(level.forward) + width(level.backward)
-    return len(level.w_hh)
+    return level.w_hh.shape[1]
 
 
 def random_state(rng, layers, batch, dtype, missing=0.0):
     if rng.random() < missing:
         return None
-    if isinstance(layers, Elman):
+    if isinstance(layers, LSTM):
+        return [
+            None if rng.random() < missing else rng.standard_normal((batch, size)).astype(dtype)
+            for size in (width(layers), len(layers.w_hh) // 4)
+        ]
+    if isinstance(layers, Cell):
         return rng.standard_normal((batch, width(layers))).astype(dtype)
     parts = (layers.forward, layers.backward) if isinstance(layers, Bidirectional) else layers
     return [random_state(rng, part, batch, dtype, missing) for part in parts]
@@ -126,24 +146,25 @@ def make_problem(layers, steps, batch, seed=0, **options):
 
 
 def mixed_stack(dtype=np.float32):
-    """Chained layers, a change of direction and a bidirectional level, all of odd widths."""
+    """Every cell, chained layers, a change of direction and a bidirectional level, all odd."""
 
-    def layer(inputs, units, **options):
-        return Elman.random(inputs, units, dtype=dtype, seed=units, **options)
+    def layer(kind, inputs, units, **options):
+        return random_cell(kind, inputs, units, dtype=dtype, seed=units, **options)
 
     return [
-        layer(5, 37),
-        layer(37, 18, activation="sigmoid"),
-        Bidirectional(layer(18, 21), layer(18, 35, activation="identity")),
-        layer(56, 9, reverse=True),
+        layer("tanh", 5, 37),
+        layer("sigmoid", 37, 18),
+        Bidirectional(layer("gru", 18, 21), layer("lstm", 18, 35)),
+        layer("lstm_projected", 56, 19, reverse=True),
+        Bidirectional(layer("identity", 19, 6), layer("gru_reset_before", 19, 17)),
+        layer("tanh", 23, 9, reverse=True),
     ]
 
 
 def _draw_layers(rng, size, dtype):
     def layer(inputs, reverse):
-        activation, bias = str(rng.choice(ACTIVATIONS)), rng.random() < 0.8
-        options = {"activation": activation, "reverse": reverse, "bias": bias}
-        cell = Elman.random(inputs, size(), dtype=dtype, seed=rng, **options)
+        options = {"reverse": reverse, "bias": rng.random() < 0.8}
+        cell = random_cell(str(rng.choice(KINDS)), inputs, size(), dtype=dtype, seed=rng, **options)
         cell.w_hh *= 0.9  # A single unit must not hold on to its rounding errors for ever.
         return cell
 
@@ -172,7 +193,12 @@ def _draw(rng, dtype, widest, longest, most_sequences):
         options["mask"] = rng.random(axes) < rng.random()
     if rng.random() < 0.4:
         options["reset"] = rng.random(axes) < rng.random() ** 2
+    if rng.random() < 0.3:
+        options["recurrent_dropout"] = 0.1
+    if rng.random() < 0.3 and isinstance(layers, list) and len(layers) > 1:
+        options["dropout"] = 0.3
     problem = make_problem(layers, steps, batch, rng, **options)
+    problem.options["seed"] = int(rng.integers(2**64, dtype=np.uint64))
     if rng.random() < 0.2:
         problem.options["sequences"], problem.seeds["dy"] = False, None
     else:
@@ -194,49 +220,66 @@ def draw_problem(seed, dtype=np.float32, widest=100, longest=24, most_sequences=
             margins.append(np.abs(z[z != 0]).min(initial=1))
             return np.maximum(z, 0)
 
-        with mock.patch.dict(reference._ACTIVATE, relu=watched_relu):
+        with mock.patch.dict(reference.cells.ACTIVATE, relu=watched_relu):
             exact = problem.exact()
         if min(margins) > 1e-5:
             return problem, exact
 
 
 def torch_twin(rnn, steps, batch, lengths=None):
-    """A problem with the weights of a torch.nn.RNN, and a function that solves it with PyTorch."""
+    """A problem with the weights of a torch.nn.RNN, GRU or LSTM, and PyTorch's solver for it."""
     import torch
     from torch.nn.utils.rnn import pack_padded_sequence, pad_packed_sequence
 
-    cells = [
-        Elman(*(array.detach().numpy() for array in arrays), activation=rnn.nonlinearity)
-        for arrays in rnn.all_weights
-    ]
+    def cell(w_ih, w_hh, *rest):
+        if rnn.mode == "LSTM":
+            return LSTM(w_ih, w_hh, *(rest if rnn.bias else (None, None, *rest)))
+        if rnn.mode == "GRU":
+            return GRU(w_ih, w_hh, *rest)
+        return Elman(w_ih, w_hh, *rest, activation=rnn.nonlinearity)
+
+    cells = [cell(*(array.detach().numpy() for array in arrays)) for arrays in rnn.all_weights]
     layers = list(map(Bidirectional, cells[0::2], cells[1::2])) if rnn.bidirectional else cells
     problem = make_problem(layers, steps, batch, lengths=lengths)
     del problem.seeds["dlast"]
+    parts = 1 + (rnn.mode == "LSTM")
 
     def stacked(state):
-        return torch.tensor(np.stack(list(named(h=state).values())))
+        flat = list(named(h=state).values())
+        return [torch.tensor(np.stack(flat[part::parts])) for part in range(parts)]
 
-    def nested(state):
-        state = state.detach().numpy()
-        return list(zip(state[0::2], state[1::2], strict=True)) if rnn.bidirectional else [*state]
+    def nested(tensors):
+        arrays = [tensor.detach().numpy() for tensor in tensors]
+        state = list(zip(*arrays, strict=True)) if parts == 2 else [*arrays[0]]
+        return list(zip(state[0::2], state[1::2], strict=True)) if rnn.bidirectional else state
 
     def solve():
         x = torch.tensor(problem.x, requires_grad=True)
-        h0 = stacked(problem.options["state"]).requires_grad_()
-        y, h = rnn(pack_padded_sequence(x, lengths, enforce_sorted=False) if lengths else x, h0)
-        y = pad_packed_sequence(y)[0] if lengths else y
-        seeds = [torch.tensor(problem.seeds["dy"]), stacked(problem.seeds["dstate"])]
-        dx, dh0, *dweights = torch.autograd.grad([y, h], [x, h0, *rnn.parameters()], seeds)
+        initial = [part.requires_grad_() for part in stacked(problem.options["state"])]
+        given = pack_padded_sequence(x, lengths, enforce_sorted=False) if lengths else x
+        y, final = rnn(given, initial if parts == 2 else initial[0])
+        y, final = pad_packed_sequence(y)[0] if lengths else y, final if parts == 2 else [final]
+        seeds = [torch.tensor(problem.seeds["dy"]), *stacked(problem.seeds["dstate"])]
+        dx, *rest = torch.autograd.grad([y, *final], [x, *initial, *rnn.parameters()], seeds)
         return named(
             y=y.detach().numpy(),
-            last=np.hstack(h.detach().numpy()[-1 - rnn.bidirectional :]),
-            state=nested(h),
+            last=np.hstack(final[0].detach().numpy()[-1 - rnn.bidirectional :]),
+            state=nested(final),
             dx=dx.numpy(),
-            dstate=nested(dh0),
-            dweights=[gradient.numpy() for gradient in dweights],
+            dstate=nested(rest[:parts]),
+            dweights=[gradient.numpy() for gradient in rest[parts:]],
         )
 
     return problem, solve
+
+
+def torch_module(torch, kind, inputs, outputs, *arguments, **options):
+    """PyTorch's module for a kind of cell, sized as `random_cell` does."""
+    if kind == "lstm_projected":
+        return torch.nn.LSTM(inputs, outputs + 3, *arguments, proj_size=outputs, **options)
+    if kind in ("gru", "lstm"):
+        return getattr(torch.nn, kind.upper())(inputs, outputs, *arguments, **options)
+    return torch.nn.RNN(inputs, outputs, *arguments, nonlinearity=kind, **options)
 
 
 def run_python(script, **options):

@@ -7,7 +7,7 @@ import pytest
 
 import fastrnn
 from fastrnn import reference
-from problems import assert_close, draw_problem, named, torch_twin
+from problems import TORCH_KINDS, assert_close, draw_problem, named, torch_module, torch_twin
 
 
 def loss(problem):
@@ -40,11 +40,11 @@ def test_every_gradient_against_finite_differences(seed):
 
 
 @pytest.mark.parametrize(
-    ("activation", "levels", "bidirectional", "bias", "lengths"),
-    list(itertools.product(["tanh", "relu"], [1, 3], *[[False, True]] * 2, [None, [2, 7, 1, 5]])),
+    ("kind", "levels", "bidirectional", "bias", "lengths"),
+    list(itertools.product(TORCH_KINDS, [1, 3], *[[False, True]] * 2, [None, [2, 7, 1, 5]])),
 )
-def test_against_pytorch(torch, module, activation, levels, bidirectional, bias, lengths):
+def test_against_pytorch(torch, module, kind, levels, bidirectional, bias, lengths):
     torch.manual_seed(0)
-    rnn = torch.nn.RNN(3, 5, levels, activation, bias, bidirectional=bidirectional).double()
+    rnn = torch_module(torch, kind, 3, 5, levels, bias=bias, bidirectional=bidirectional).double()
     problem, solve_with_torch = torch_twin(rnn, 7, 4, lengths)
     assert_close(problem.solve(module), solve_with_torch())

@@ -4,9 +4,11 @@
 
 #include <pybind11/pybind11.h>
 
+#include <iterator>
 #include <optional>
 #include <string>
 
+#include "dropout.h"
 #include "network.h"
 
 namespace fastrnn {
@@ -38,62 +40,85 @@ class Items {
   py::object items_;
 };
 
-// One state for each layer, or None for all of them.
+// A flattened state, or None for zeros.
 class States {
  public:
-  States(py::handle object, Index layers) {
-    if (!object.is_none()) items_.emplace(object, layers, "state");
+  explicit States(py::handle object) {
+    if (!object.is_none()) items_.emplace(object, kAnySize, "state");
   }
 
-  py::handle operator[](Index layer) const { return items_ ? (*items_)[layer] : Py_None; }
+  py::handle operator[](Index index) const {
+    require(!items_ || index < items_->size(), "state");
+    return items_ ? (*items_)[index] : Py_None;
+  }
+  py::handle h(const Layer& layer) const { return (*this)[layer.state]; }
+  py::handle c(const Layer& layer) const {
+    return layer.has_c() ? (*this)[layer.state + 1] : Py_None;
+  }
 
  private:
   std::optional<Items> items_;
 };
 
 struct LayerObjects {
-  py::handle w_ih, w_hh, b_ih, b_hh, state;
+  py::handle w_ih, w_hh, b_ih, b_hh, w_hr, h, c;
 };
 
 class Arguments {
  public:
   explicit Arguments(py::handle tuple)
-      : items_(tuple, 6, "arguments"),
+      : items_(tuple, 8, "arguments"),
         records_(items_[1], kAnySize, "layers"),
-        states_(items_[2], records_.size()) {}
+        states_(items_[2]) {}
 
   py::handle x() const { return items_[0]; }
   py::handle lengths() const { return items_[3]; }
   py::handle mask() const { return items_[4]; }
   py::handle reset() const { return items_[5]; }
+  py::handle batch_sizes() const { return items_[6]; }
 
-  // `rows_of(w_hh)` tells a layer's units, and `read_layer(layer, objects)` takes its arrays.
-  template <class RowsOf, class ReadLayer>
-  Network read_network(Index inputs, RowsOf rows_of, ReadLayer read_layer) const {
-    enum Field {
-      kInputWeights,
-      kRecurrentWeights,
-      kInputBias,
-      kRecurrentBias,
-      kActivation,
-      kReverse,
-      kPlace,
-      kFields
-    };
+  // `read_seed(object)` returns the seed as a number.
+  template <class ReadSeed>
+  Dropout read_dropout(ReadSeed read_seed) const {
+    if (items_[7].is_none()) return {};
+    const Items fields(items_[7], 5, "dropout");
+    const Dropout dropout{fields[0].cast<double>(), fields[1].cast<double>(),
+                          static_cast<std::uint64_t>(read_seed(fields[2])),
+                          fields[3].cast<std::int64_t>(), fields[4].cast<int>()};
+    require(dropout.between_levels >= 0 && dropout.between_levels <= 1 && dropout.recurrent >= 0 &&
+                dropout.recurrent <= 1 && dropout.first_step >= 0 &&
+                dropout.first_step < Index{1} << 48,
+            "dropout");
+    return dropout;
+  }
+
+  // `shape_of(w_hh)` returns its two sizes, and `read_layer(layer, objects)` takes the arrays.
+  template <class ShapeOf, class ReadLayer>
+  Network read_network(Index inputs, ShapeOf shape_of, ReadLayer read_layer) const {
+    enum Field { kWIh, kWHh, kBIh, kBHh, kWHr, kKind, kReverse, kPlace, kFields };
     require(records_.size() > 0 && inputs > 0, "layers");
     Network network(inputs, records_.size());
     auto place = Network::Place::alone;
     for (Index i = 0; i < records_.size(); ++i) {
       require(PyTuple_CheckExact(records_[i].ptr()), "layers");
       const Items record(records_[i], kFields, "layers");
-      const Index units = rows_of(record[kRecurrentWeights]);
-      require(units > 0 && !record[kInputWeights].is_none(), "w_ih");
       place = read_place(record[kPlace], place);
-      const bool reverse = place == Network::Place::second_half || is_true(record[kReverse]);
-      read_layer(network.add(units, read_activation(record[kActivation]), reverse,
-                             !states_[i].is_none(), place),
-                 LayerObjects{record[kInputWeights], record[kRecurrentWeights], record[kInputBias],
-                              record[kRecurrentBias], states_[i]});
+      const Kind kind = read_kind(record[kKind]);
+      const CellShape cell = fastrnn::shape_of(kind);
+      const auto shape = shape_of(record[kWHh]);
+      const Layer given{kind,
+                        cell,
+                        shape[0] / cell.gates,
+                        shape[1],
+                        !record[kWHr].is_none(),
+                        place == Network::Place::second_half || is_true(record[kReverse]),
+                        !states_[network.states()].is_none()};
+      require(given.units > 0 && given.outputs > 0 && !record[kWIh].is_none() &&
+                  (given.projects ? given.has_c() : given.outputs == given.units),
+              "w_hh");
+      const Layer& layer = network.add(given, place);
+      read_layer(layer, LayerObjects{record[kWIh], record[kWHh], record[kBIh], record[kBHh],
+                                     record[kWHr], states_.h(layer), states_.c(layer)});
     }
     return network;
   }
@@ -116,16 +141,13 @@ class Arguments {
     return place;
   }
 
-  static Activation read_activation(py::handle name) {
-    const auto is = [&](const char* text) {
-      return PyUnicode_CompareWithASCIIString(name.ptr(), text) == 0;
-    };
-    require(PyUnicode_Check(name.ptr()), "activation");
-    if (is("tanh")) return Activation::tanh;
-    if (is("relu")) return Activation::relu;
-    if (is("sigmoid")) return Activation::sigmoid;
-    require(is("identity"), "activation");
-    return Activation::identity;
+  static Kind read_kind(py::handle name) {
+    require(PyUnicode_Check(name.ptr()), "kind");
+    for (std::size_t kind = 0;; ++kind) {
+      require(kind < std::size(kKindNames), "kind");
+      if (PyUnicode_CompareWithASCIIString(name.ptr(), kKindNames[kind]) == 0)
+        return static_cast<Kind>(kind);
+    }
   }
 
   Items items_, records_;

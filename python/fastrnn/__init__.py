@@ -4,12 +4,14 @@ from . import reference
 from ._api import backward, forward
 from ._call import Gradients, Output
 from ._cpu import get_num_threads, set_num_threads
-from ._layers import Bidirectional, Elman
+from ._layers import GRU, LSTM, Bidirectional, Elman
 from ._stack import map_arrays, parameters
 
 __version__ = "0.1.0"
 
 __all__ = [
+    "GRU",
+    "LSTM",
     "Bidirectional",
     "Elman",
     "Gradients",

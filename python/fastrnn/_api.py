@@ -22,6 +22,9 @@ def forward(
     batch_first: bool = False,
     sequences: bool = True,
     save: bool = True,
+    dropout: float = 0.0,
+    recurrent_dropout: float = 0.0,
+    seed: int | None = None,
 ) -> Output:
     """Runs a layer, or a list of layers, over a batch of sequences.
 
@@ -29,24 +32,29 @@ def forward(
         x: [T, B, I], or [B, T, I] with `batch_first`. [T, I] is one sequence, and then results,
             states and masks have no B axis either.
         layers: Their arrays decide the library and type of the results.
-        state: The initial state, arranged as `layers` is: [B, H] for an `Elman`, a pair for a
-            `Bidirectional`, a list for a list. None, at any level, means zeros.
+        state: The initial state, arranged as `layers` is: [B, H] for an `Elman` or `GRU`,
+            (h, c) for an `LSTM`, a pair for a `Bidirectional`, a list for a list. None, at any
+            level, means zeros.
         lengths: B whole numbers from 0 to T, in any order.
         mask: Instead of `lengths`: true where a step counts, shaped as the first two axes of `x`.
         reset: Shaped as `mask`: true where a new episode starts from a zero state.
         batch_first: Whether B comes before T in `x`, `mask`, `reset`, `y` and their gradients.
         sequences: False skips `y`, and returns only `last` and `state`.
         save: False is for inference: nothing is kept for `backward`.
+        dropout: The probability of dropping each value between two layers, afresh at each step.
+        recurrent_dropout: The same for h as it enters `w_hh`, with one mask for each sequence.
+        seed: Fixes the masks, on any device. None draws new ones.
     """
     stack = Stack(layers)
+    given = x, state, lengths, mask, reset, batch_first, (dropout, recurrent_dropout, seed)
     if trust_weights(stack):
         try:
-            layout, arguments = read_arguments(stack, x, state, lengths, mask, reset, batch_first)
+            layout, arguments = read_arguments(stack, *given)
             return run_forward(backend, stack, layout, arguments, sequences, save)
-        except (TypeError, ValueError):
+        except (TypeError, ValueError, AttributeError, IndexError):
             pass  # The full checks will convert the weights or name the fault.
     check_weights(stack)
-    layout, arguments = read_arguments(stack, x, state, lengths, mask, reset, batch_first)
+    layout, arguments = read_arguments(stack, *given)
     return run_forward(stack.gpu or backend, stack, layout, arguments, sequences, save)
 
 

@@ -44,6 +44,9 @@ class Arrays(Protocol):
     def as_flags(self, array: Array) -> Array:
         """Contiguous bytes."""
 
+    def fresh_seed(self) -> Any:
+        """A `Dropout.seed` that differs at each call, and at each replay of a CUDA graph."""
+
     def add(self, a: Array, b: Array) -> Array: ...
 
     def export_values(self, array: Array) -> Array: ...
@@ -94,7 +97,7 @@ def check_usable(value: Any, name: str, device: str) -> None:
     ):
         raise ValueError(
             f"{name} is a tensor that autograd is tracking, and this call would cut it from the "
-            f"graph; pass {name}.detach(). Autograd needs fastrnn.torch, which is not released yet"
+            f"graph; use the modules of fastrnn.torch, or pass {name}.detach()"
         )
     if device_of(value) != device:
         raise ValueError(

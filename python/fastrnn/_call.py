@@ -5,17 +5,26 @@ from __future__ import annotations
 from dataclasses import dataclass, field
 from typing import Any, NoReturn, Protocol, TypeAlias
 
-from ._layers import Array, describe
+from ._dropout import Dropout, read_dropout
+from ._layers import Array, Record, describe
 from ._layout import Layout, layout_of
-from ._stack import Record, Stack
+from ._stack import Stack, state_widths
 
 States: TypeAlias = list[Array | None] | None
-"""One [B, H] array for each record. None, for one or for all, means zeros."""
+"""A flattened state; see `Stack`. None, for one array or for all, means zeros."""
 
-Arguments: TypeAlias = tuple[Array, list[Record], States, Array | None, Array | None, Array | None]
-"""x as [T, B, I], the records, their states, lengths, and mask and reset as [B, T]."""
+Arguments: TypeAlias = tuple[
+    Array, list[Record], States, Array | None, Array | None, Array | None, Any, Dropout | None
+]
+"""x as [T, B, I], records, states, lengths, mask and reset as [B, T], batch_sizes and dropout.
+
+`batch_sizes` stands for PyTorch's packed layout: a NumPy int64 array of how many sequences have
+each step, never rising. Then x, y and their gradients are [rows, features], step after step, and
+there are no lengths, mask or reset.
+"""
 
 _FLAGS = (False, True)
+_NO_DROPOUT = (0.0, 0.0, None)
 
 
 class Backend(Protocol):
@@ -24,12 +33,12 @@ class Backend(Protocol):
     def forward(
         self, arguments: Arguments, batch_first: bool, sequences: bool, save: bool, /
     ) -> tuple[Any, Any, list[Any], Any]:
-        """Returns y, last, each final state, and what `backward` needs."""
+        """Returns y, last, the flattened final state, and what `backward` needs."""
 
     def backward(
         self, saved: Any, dy: Array | None, dstates: States, input_grad: bool, /
     ) -> tuple[Any, list[Any], list[tuple[Any, ...]]]:
-        """Returns the gradients of x, of each initial state and of each record's four arrays."""
+        """Returns the gradients of x, of the flattened state and of each record's arrays."""
 
 
 @dataclass(eq=False, slots=True)
@@ -62,8 +71,16 @@ class Gradients:
 
 
 def read_arguments(
-    stack: Stack, x: Any, state: Any, lengths: Any, mask: Any, reset: Any, batch_first: bool
+    stack: Stack,
+    x: Any,
+    state: Any = None,
+    lengths: Any = None,
+    mask: Any = None,
+    reset: Any = None,
+    batch_first: bool = False,
+    dropout: tuple[Any, Any, Any] = _NO_DROPOUT,
 ) -> tuple[Layout, Arguments]:
+    """`dropout` is the two probabilities and the seed."""
     if batch_first not in _FLAGS:
         _refuse_flags(batch_first=batch_first)
     arrays = stack.arrays
@@ -80,7 +97,8 @@ def read_arguments(
     if reset is not None:
         reset = layout.read_flags(reset, arrays, "reset")
     x = layout.time_major(arrays.as_values(x))
-    return layout, (x, stack.records, state, lengths, mask, reset)
+    drops = None if dropout == _NO_DROPOUT else read_dropout(stack, *dropout)
+    return layout, (x, stack.records, state, lengths, mask, reset, None, drops)
 
 
 def run_forward(
@@ -98,7 +116,7 @@ def run_forward(
     if stack.arrays.converts or not layout.batched:
         y, finals = _export(stack, layout, y, finals)
         last = stack.arrays.export_values(last if layout.batched else last[0])
-    return Output(y, last, stack.nest(finals), context)
+    return Output(y, last, stack.nest_state(finals), context)
 
 
 def run_backward(
@@ -134,7 +152,7 @@ def run_backward(
         dx, dinitial = _export(stack, layout, dx, dinitial)
     if stack.arrays.converts or not stack.has_four_distinct_arrays_each():
         dweights = _match_given(stack, dweights)
-    return Gradients(dx, stack.nest(dinitial), stack.rebuild(dweights))
+    return Gradients(dx, stack.nest_state(dinitial), stack.rebuild(dweights))
 
 
 def _refuse_flags(**flags: Any) -> NoReturn:
@@ -144,14 +162,16 @@ def _refuse_flags(**flags: Any) -> NoReturn:
 
 def _add_last(stack: Stack, dstates: States, dlast: Array) -> States:
     """`last` is the top level's states side by side, so its gradient adds to theirs."""
-    dstates = dstates or [None] * len(stack.records)
-    top, column = stack.top(), 0
-    for index, (w_ih, *_) in enumerate(top, -len(top)):
-        part, given = dlast[:, column : column + len(w_ih)], dstates[index]
+    widths, top = state_widths(stack.records), stack.top()
+    dstates = dstates or [None] * len(widths)
+    index, column = -len(state_widths(top)), 0
+    for record in top:
+        part, given = dlast[:, column : column + widths[index]], dstates[index]
         dstates[index] = stack.arrays.as_state(
             part if given is None else stack.arrays.add(given, part)
         )
-        column += len(w_ih)
+        column += widths[index]
+        index += len(state_widths([record]))
     return dstates
 
 
@@ -171,7 +191,7 @@ def _match_given(stack: Stack, dweights: list[tuple[Any, ...]]) -> list[tuple[An
     """An absent array gets no gradient, and one that appears several times gets their sum."""
     totals: dict[int, Any] = {}
     for record, gradients in zip(stack.given, dweights, strict=True):
-        for array, gradient in zip(record[:4], gradients, strict=True):
+        for array, gradient in zip(record[:5], gradients, strict=True):
             if id(array) in totals:
                 totals[id(array)] = stack.arrays.add(totals[id(array)], gradient)
             elif array is not None:

@@ -44,7 +44,7 @@ def plan(
     """How `forward` would run on a machine with these threads and settings."""
     stack = Stack(layers)
     check_weights(stack)
-    _, arguments = read_arguments(stack, x, None, lengths, None, None, False)
+    _, arguments = read_arguments(stack, x, lengths=lengths)
     return _native.plan(settings, arguments, save, threads)
 
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import secrets
 import sys
 from functools import cache
 from typing import Any
@@ -82,6 +83,9 @@ class HostArrays:
 
     def as_flags(self, array: NumPyArray) -> NumPyArray:
         return np.ascontiguousarray(array).view(np.uint8)
+
+    def fresh_seed(self) -> int:
+        return secrets.randbits(63)
 
     def add(self, a: NumPyArray, b: NumPyArray) -> Array:
         return a + b

@@ -9,7 +9,7 @@ import numpy as np
 
 from ._arrays import Arrays, type_of
 from ._layers import Array
-from ._stack import Stack
+from ._stack import Stack, state_widths
 
 
 class Layout:
@@ -80,11 +80,11 @@ class Layout:
         return lengths.astype(np.int64)
 
     def read_states(self, state: Any, stack: Stack, name: str) -> list[Array | None]:
-        """One [B, H] array, or None for zeros, for each of the stack's records."""
+        """A flattened state of [B, H] arrays, with None for zeros."""
         return [
-            None if item is None else self.read_state(item, len(record[0]), stack.arrays, item_name)
-            for record, (item, item_name) in zip(
-                stack.records, stack.flatten(state, name), strict=True
+            None if item is None else self.read_state(item, width, stack.arrays, item_name)
+            for width, (item, item_name) in zip(
+                state_widths(stack.records), stack.flatten_state(state, name), strict=True
             )
         ]
 

@@ -3,20 +3,22 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from typing import Any, TypeAlias
+from typing import Any
 
 from ._arrays import Arrays
-from ._layers import Activation, Array, Bidirectional, Elman, Layers, SameLayers, describe
+from ._layers import Array, Bidirectional, Cell, Layers, Record, SameLayers, cell_of, describe
 
 ALONE, FIRST_HALF, SECOND_HALF = range(3)
 """A layer's place in its level. The second half of a `Bidirectional` always runs in reverse."""
 
-Record: TypeAlias = tuple[Array, Array, Array | None, Array | None, Activation, bool, int]
-"""w_ih, w_hh, b_ih, b_hh, activation, reverse and place. Tuples keep a small call fast."""
+_DIRECTIONS = "one for each direction"
 
 
 class Stack:
-    """The layers of one call. It knows how they nest, and so how their states do."""
+    """The layers of one call. It knows how they nest, and so how their states do.
+
+    Flattened, a state is one h for each record, and after an LSTM's h its c.
+    """
 
     __slots__ = ("arrays", "container", "given", "gpu", "paired", "records")
 
@@ -34,11 +36,11 @@ class Stack:
         self.records = self.given = records
         levels: Any = layers if self.container else (layers,)
         for level in levels:
-            if isinstance(level, Elman):
-                records.append(_record(level, ALONE))
+            if isinstance(level, Cell):
+                records.append(level.record(ALONE))
             elif isinstance(level, Bidirectional):
                 level.check()
-                records += _record(level.forward, FIRST_HALF), _record(level.backward, SECOND_HALF)
+                records += level.forward.record(FIRST_HALF), level.backward.record(SECOND_HALF)
                 self.paired = True
             else:
                 name = (
@@ -47,7 +49,7 @@ class Stack:
                     else "layers"
                 )
                 raise TypeError(
-                    f"{name} is {describe(level)}; expected an Elman or a Bidirectional"
+                    f"{name} is {describe(level)}; expected an Elman, GRU, LSTM or Bidirectional"
                 )
         if not records:
             raise ValueError("layers is empty; expected at least one layer")
@@ -67,36 +69,52 @@ class Stack:
             return flat
         return tuple(flat) if self.container else flat[0]
 
+    def nest_state(self, flat: list[Any]) -> Any:
+        if len(flat) > len(self.records):
+            parts = iter(flat)
+            flat = [
+                (next(parts), next(parts)) if record[5] == "lstm" else next(parts)
+                for record in self.records
+            ]
+        return self.nest(flat)
+
     def has_four_distinct_arrays_each(self) -> bool:
         ids = {id(None)}
-        for w_ih, w_hh, b_ih, b_hh, _, _, _ in self.given:
+        for w_ih, w_hh, b_ih, b_hh, w_hr, _, _, _ in self.given:
+            if w_hr is not None:
+                return False
             ids |= {id(w_ih), id(w_hh), id(b_ih), id(b_hh)}
         return len(ids) > 4 * len(self.given)
 
     def look_up(self, by_id: dict[int, Array]) -> list[tuple[Any, ...]]:
-        """For each record, what is listed under the ids of its four arrays."""
-        return [tuple(by_id.get(id(array)) for array in record[:4]) for record in self.given]
+        """For each record, what is listed under the ids of its arrays."""
+        return [tuple(by_id.get(id(array)) for array in record[:5]) for record in self.given]
 
     def rebuild(self, arrays: list[tuple[Any, ...]]) -> Any:
         """The given layers with other arrays."""
         layers = []
-        for index, (_, _, _, _, activation, reverse, _) in enumerate(self.given):
-            w_ih, w_hh, b_ih, b_hh = arrays[index]
-            layers.append(Elman(w_ih, w_hh, b_ih, b_hh, activation=activation, reverse=reverse))
+        for index, record in enumerate(self.given):
+            layers.append(cell_of(arrays[index], record[5], record[6]))
         return self.nest(layers, Bidirectional)
 
-    def flatten(self, state: Any, name: str) -> list[tuple[Any, str]]:
-        """The inverse of `nest`, with each item's name. None stands for all that is below it."""
+    def flatten_state(self, state: Any, name: str) -> list[tuple[Any, str]]:
+        """The inverse of `nest_state`, with each item's name. None stands for all below it."""
         places = [record[-1] for record in self.records if record[-1] != SECOND_HALF]
-        levels = [(state, name)]
+        items = [(state, name)]
         if self.container:
-            levels = _split(state, name, len(places), "layer", ALONE not in places)
-        if not self.paired:
-            return levels
+            if self.records[0][5] == "lstm":
+                _refuse_stacked_pair(state, name, self.paired)
+            items = _split(state, name, len(places), "one for each layer", ALONE not in places)
+        if self.paired:
+            items = [
+                item
+                for place, level in zip(places, items, strict=True)
+                for item in ([level] if place == ALONE else _split(*level, 2, _DIRECTIONS, False))
+            ]
         return [
-            item
-            for place, level in zip(places, levels, strict=True)
-            for item in ([level] if place == ALONE else _split(*level, 2, "direction", False))
+            part
+            for record, item in zip(self.records, items, strict=True)
+            for part in (_split(*item, 2, "h and c", None) if record[5] == "lstm" else [item])
         ]
 
     def name(self, index: int) -> str:
@@ -111,7 +129,7 @@ class Stack:
 
 def parameters(layers: Layers) -> list[Array]:
     """The layers' arrays in a fixed order. An array that layers share is listed once."""
-    arrays = (array for record in Stack(layers).records for array in record[:4])
+    arrays = (array for record in Stack(layers).records for array in record[:5])
     return list({id(array): array for array in arrays if array is not None}.values())
 
 
@@ -122,19 +140,35 @@ def map_arrays(f: Callable[[Array], Array], layers: SameLayers) -> SameLayers:
     return mapped
 
 
-def _record(layer: Elman, place: int) -> Record:
-    return layer.w_ih, layer.w_hh, layer.b_ih, layer.b_hh, layer.activation, layer.reverse, place
+def state_widths(records: list[Record]) -> list[int]:
+    """The features of each array of a flattened state."""
+    widths = []
+    for _, w_hh, _, _, _, kind, _, _ in records:
+        widths += [w_hh.shape[1], len(w_hh) // 4] if kind == "lstm" else [w_hh.shape[1]]
+    return widths
 
 
-def _split(state: Any, name: str, count: int, each: str, pairs: bool) -> list[tuple[Any, str]]:
+def _refuse_stacked_pair(state: Any, name: str, bidirectional: bool) -> None:
+    if isinstance(state, (list, tuple)) and [getattr(part, "ndim", 0) for part in state] == [3, 3]:
+        conversion = f"list(zip(*{name}))"
+        if bidirectional:
+            conversion = f"s = {conversion} and then list(zip(s[0::2], s[1::2]))"
+        raise ValueError(
+            f"{name} is two arrays of shape {list(state[0].shape)} and {list(state[1].shape)}; "
+            f"expected (h, c) for each layer. PyTorch's stacked state converts with {conversion}"
+        )
+
+
+def _split(
+    state: Any, name: str, count: int, parts: str, pairs: bool | None
+) -> list[tuple[Any, str]]:
+    """`pairs` is whether PyTorch would stack two arrays for each part, or None if not even one."""
     if state is None:
         return [(None, name)] * count
     if isinstance(state, (list, tuple)) and len(state) == count:
         return [(item, f"{name}[{index}]") for index, item in enumerate(state)]
-    message = (
-        f"{name} is {describe(state)}; expected a list or tuple of {count}, one for each {each}"
-    )
-    if getattr(state, "ndim", 0) >= 2 and len(state) == (1 + pairs) * count:
+    message = f"{name} is {describe(state)}; expected a list or tuple of {count}, {parts}"
+    if pairs is not None and getattr(state, "ndim", 0) >= 2 and len(state) == (1 + pairs) * count:
         conversion = f"list(zip({name}[0::2], {name}[1::2]))" if pairs else f"list({name})"
         message += f". PyTorch's stacked state converts with {conversion}"
     raise ValueError(message)

@@ -9,8 +9,8 @@ import numpy as np
 from . import _cuda
 from ._arrays import FLOAT_TYPES, HOST, Arrays, device_of, library_of, type_of
 from ._host import host_arrays
-from ._layers import Array, check_activation
-from ._stack import SECOND_HALF, Record, Stack
+from ._layers import GATES, KINDS, Array, Record, check_activation
+from ._stack import SECOND_HALF, Stack
 
 _NATIVE = {np.dtype(name): host_arrays("NumPy", name) for name in ("float32", "float64")}
 
@@ -27,22 +27,22 @@ def trust_weights(stack: Stack) -> bool:
 def check_weights(stack: Stack) -> None:
     stack.records = []
     inputs = outputs = 0
-    for index, (*arrays, activation, reverse, place) in enumerate(stack.given):
+    for index, (*arrays, cell, reverse, place) in enumerate(stack.given):
         if place != SECOND_HALF:
             inputs, outputs = outputs, 0
         try:
             if index == 0:
                 kind = _kind_of(arrays[0], "w_ih")
                 _choose_library(stack, *kind, device_of(arrays[0]))
-            check_activation(activation)
-            checked = _read_arrays(stack.arrays, kind, inputs, *arrays)
+            if cell not in KINDS:
+                check_activation(cell)
+            checked = _read_arrays(stack.arrays, kind, GATES[cell], inputs, arrays)
         except (TypeError, ValueError) as error:
             same_kind = TypeError if isinstance(error, TypeError) else ValueError
             raise same_kind(f"{stack.name(index)}: {error}") from None
-        record: Record = (*checked, activation, bool(reverse), place)
+        record: Record = (*checked, cell, bool(reverse), place)
         stack.records.append(record)
-        units, inputs = record[0].shape
-        outputs += units
+        inputs, outputs = record[0].shape[1], outputs + record[1].shape[1]
 
 
 def _choose_library(stack: Stack, library: str, type_name: str, device: str) -> None:
@@ -65,8 +65,8 @@ def _kind_of(array: Any, name: str) -> tuple[str, str]:
 
 
 def _read_arrays(
-    arrays: Arrays, kind: tuple[str, str], inputs: int, w_ih: Any, w_hh: Any, b_ih: Any, b_hh: Any
-) -> tuple[Array, Array, Array | None, Array | None]:
+    arrays: Arrays, kind: tuple[str, str], gates: int, inputs: int, given: list[Any]
+) -> tuple[Array, Array, Array | None, Array | None, Array | None]:
     """`inputs` is 0 for the first layer, which may have any number."""
 
     def read(array: Any, name: str) -> Array:
@@ -76,28 +76,36 @@ def _read_arrays(
             )
         return arrays.read(array, name)
 
+    w_ih, w_hh, b_ih, b_hh, w_hr = given
     w_ih = read(w_ih, "w_ih")
-    shape = list(w_ih.shape)
-    if len(shape) != 2 or 0 in shape:
-        raise ValueError(f"w_ih has shape {shape}; expected [H, I], both at least 1")
+    shape, height = list(w_ih.shape), f"{gates}H" if gates > 1 else "H"
+    if len(shape) != 2 or 0 in shape or shape[0] % gates:
+        raise ValueError(f"w_ih has shape {shape}; expected [{height}, I], both at least 1")
     if inputs and shape[1] != inputs:
         raise ValueError(
-            f"w_ih has shape {shape}; expected [H, {inputs}], "
+            f"w_ih has shape {shape}; expected [{height}, {inputs}], "
             f"since the layer's input has {inputs} features"
         )
-
-    def per_unit(array: Any, name: str, rank: int) -> Array:
-        array = read(array, name)
-        if list(array.shape) != shape[:1] * rank:
+    rows, outputs = shape[0], shape[0] // gates
+    reason = f"since w_ih is [{height}, I] = {shape}"
+    if w_hr is not None:
+        w_hr = read(w_hr, "w_hr")
+        if w_hr.ndim != 2 or w_hr.shape[1] != outputs or not len(w_hr):
             raise ValueError(
-                f"{name} has shape {list(array.shape)}; expected {shape[:1] * rank}, "
-                f"since w_ih is [H, I] = {shape}"
+                f"w_hr has shape {list(w_hr.shape)}; expected [P, {outputs}], {reason}"
             )
+        outputs, reason = len(w_hr), f"{reason} and w_hr is [P, H] = {list(w_hr.shape)}"
+
+    def shaped(array: Any, name: str, expected: list[int]) -> Array:
+        array = read(array, name)
+        if list(array.shape) != expected:
+            raise ValueError(f"{name} has shape {list(array.shape)}; expected {expected}, {reason}")
         return arrays.as_values(array)
 
     return (
         arrays.as_values(w_ih),
-        per_unit(w_hh, "w_hh", 2),
-        None if b_ih is None else per_unit(b_ih, "b_ih", 1),
-        None if b_hh is None else per_unit(b_hh, "b_hh", 1),
+        shaped(w_hh, "w_hh", [rows, outputs]),
+        None if b_ih is None else shaped(b_ih, "b_ih", [rows]),
+        None if b_hh is None else shaped(b_hh, "b_hh", [rows]),
+        None if w_hr is None else arrays.as_values(w_hr),
     )
