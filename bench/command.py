@@ -17,7 +17,7 @@ from .._info import describe_setup
 from . import report, rivals
 from .contender import Mode, fastrnn_contenders
 from .measure import Result, measure
-from .workloads import NAMED, LengthKind, Problem, Workload, draw_workloads
+from .workloads import CELLS, NAMED, LengthKind, Problem, Workload, draw_workloads
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -31,10 +31,17 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--random", type=at_least(1), default=0, metavar="N", help="draw N shapes")
     parser.add_argument("--seed", type=at_least(0), default=0, help="for --random (default: 0)")
     changes = parser.add_argument_group("changes to every workload")
+    changes.add_argument(
+        "--cell",
+        nargs="+",
+        choices=list(CELLS),
+        default=["elman"],
+        help="each in turn (default: elman)",
+    )
     changes.add_argument("--layers", dest="levels", type=at_least(1), metavar="N")
     changes.add_argument("--bidirectional", action="store_true", default=None)
     changes.add_argument("--lengths", choices=get_args(LengthKind))
-    changes.add_argument("--activation", choices=["tanh", "relu"])
+    changes.add_argument("--activation", choices=["tanh", "relu"], help="of Elman cells")
     changes.add_argument("--batch-first", action="store_true", default=None)
     changes.add_argument("--dtype", choices=FLOAT_TYPES, help="half types need --device cuda")
     method = parser.add_argument_group("method")
@@ -116,13 +123,14 @@ def _workload(text: str) -> Workload:
 
 def _choose_workloads(arguments: argparse.Namespace) -> list[Workload]:
     most_units = 2048 if arguments.device == "cuda" else 1024
-    workloads = [
-        *arguments.workloads,
-        *draw_workloads(arguments.random, arguments.seed, most_units),
-    ]
     options = ["levels", "bidirectional", "lengths", "activation", "batch_first", "dtype"]
     changes = {name: value for name in options if (value := getattr(arguments, name)) is not None}
-    return [replace(workload, **changes) for workload in workloads or NAMED.values()]
+    chosen = []
+    for cell in dict.fromkeys(arguments.cell):
+        drawn = draw_workloads(arguments.random, arguments.seed, most_units, cell)
+        for workload in [*arguments.workloads, *drawn] or NAMED.values():
+            chosen.append(replace(workload, **changes).with_cell(cell))
+    return chosen
 
 
 def _choose_rivals(wanted: list[str] | None) -> list[str]:

@@ -114,7 +114,7 @@ def _limit_seconds(w: Workload, mode: Mode, peak_flops: float) -> float:
     arithmetic = w.forward_flops() * (3 if mode == "train" else 1) / peak_flops
     if w.batch > 1:
         return arithmetic
-    matrix_bytes = w.units**2 * np.dtype(w.dtype).itemsize
+    matrix_bytes = w.gates * w.units**2 * np.dtype(w.dtype).itemsize
     sweeps = (w.steps - 1) * w.levels * w.directions * (2 if mode == "train" else 1)
     return max(
         arithmetic, sweeps * matrix_bytes / _native.cache_rate(backend.settings, matrix_bytes)

@@ -46,12 +46,13 @@ def _list_times(times: dict[str, float]) -> str:
 def summary(results: Sequence[Result]) -> str:
     peaks = [result.peak_flops for result in results if result.peak_flops]
     lines = [f"multiply-add peak: {median(peaks) / 1e9:.0f} GFLOP/s"] if peaks else []
-    for mode in dict.fromkeys(result.mode for result in results):
-        ratios = {r.workload.name: r.ratio for r in results if r.mode == mode and r.ratio}
+    for cell, mode in dict.fromkeys((r.workload.cell, r.mode) for r in results):
+        rows = [r for r in results if (r.workload.cell, r.mode) == (cell, mode)]
+        ratios = {r.workload.name: r.ratio for r in rows if r.ratio}
         if ratios:
             lost = ", ".join(name for name, ratio in ratios.items() if ratio < 1)
             lines.append(
-                f"{mode}: {geometric_mean(ratios.values()):.2f}x the best rival in geometric mean, "
+                f"{cell} {mode}: {geometric_mean(ratios.values()):.2f}x the best rival in geometric mean, "
                 f"{min(ratios.values()):.2f}x at worst; slower on {lost or 'none'}"
             )
     return "\n".join(lines)

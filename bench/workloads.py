@@ -3,15 +3,16 @@
 from __future__ import annotations
 
 import math
-from dataclasses import dataclass
-from typing import Literal
+from dataclasses import dataclass, replace
+from typing import Any, Literal
 
 import numpy as np
 
 from .._arrays import NumPyArray
-from .._layers import Activation, Bidirectional, Elman, Layer
+from .._layers import GRU, LSTM, Activation, Bidirectional, Elman, Layer
 
 LengthKind = Literal["equal", "uniform", "lognormal"]
+CELLS: dict[str, Any] = {"elman": Elman, "gru": GRU, "lstm": LSTM}
 
 
 @dataclass(frozen=True)
@@ -24,9 +25,22 @@ class Workload:
     levels: int = 1
     bidirectional: bool = False
     lengths: LengthKind = "equal"
-    activation: Activation = "tanh"
+    activation: Activation = "tanh"  # An Elman cell's.
     batch_first: bool = False
     dtype: str = "float32"
+    cell: str = "elman"
+
+    def with_cell(self, cell: str) -> Workload:
+        return replace(self, cell=cell, activation=self.activation if cell == "elman" else "tanh")
+
+    @property
+    def node(self) -> str:
+        """What PyTorch and ONNX call the cell."""
+        return "RNN" if self.cell == "elman" else self.cell.upper()
+
+    @property
+    def gates(self) -> int:
+        return int(CELLS[self.cell].gates)
 
     @property
     def directions(self) -> int:
@@ -54,10 +68,11 @@ class Workload:
     def forward_flops(self) -> int:
         """Of the counted steps alone."""
         weights = sum(self.units * (inputs + self.units) for inputs in self.level_inputs)
-        return 2 * int(self.draw_lengths().sum()) * self.directions * weights
+        return 2 * int(self.draw_lengths().sum()) * self.directions * self.gates * weights
 
     def describe(self) -> str:
         notes = {
+            self.cell: self.cell != "elman",
             f"L={self.levels}": self.levels > 1,
             "bidirectional": self.bidirectional,
             self.lengths: self.lengths != "equal",
@@ -87,7 +102,9 @@ NAMED = {
 _MOST_DRAWN_FLOPS = 50e9
 
 
-def draw_workloads(count: int, seed: int, most_units: int = 1024) -> list[Workload]:
+def draw_workloads(
+    count: int, seed: int, most_units: int = 1024, cell: str = "elman"
+) -> list[Workload]:
     """Log-uniform sizes. Half have unequal lengths, half use relu and half are batch first."""
     generator = np.random.default_rng(seed)
 
@@ -106,7 +123,7 @@ def draw_workloads(count: int, seed: int, most_units: int = 1024) -> list[Worklo
             lengths="uniform" if len(drawn) % 2 else "equal",
             activation="relu" if generator.random() < 0.5 else "tanh",
             batch_first=generator.random() < 0.5,
-        )
+        ).with_cell(cell)
         if workload.forward_flops() <= _MOST_DRAWN_FLOPS:
             drawn.append(workload)
     return drawn
@@ -119,9 +136,10 @@ class Problem:
         self.workload = w = workload
         generator = np.random.default_rng(1)
         dtype = "float32" if w.is_half else w.dtype  # Half types are rounded on the GPU.
+        options = {"activation": w.activation} if w.cell == "elman" else {}
         self.cells = [
             [
-                Elman.random(inputs, w.units, dtype=dtype, seed=generator, activation=w.activation)
+                CELLS[w.cell].random(inputs, w.units, dtype=dtype, seed=generator, **options)
                 for _ in range(w.directions)
             ]
             for inputs in w.level_inputs

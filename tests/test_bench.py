@@ -8,7 +8,7 @@ from dataclasses import replace
 import pytest
 from fastrnn.bench import rivals
 from fastrnn.bench.contender import check_agreement, fastrnn_contenders
-from fastrnn.bench.workloads import NAMED, Problem, Workload, draw_workloads
+from fastrnn.bench.workloads import CELLS, NAMED, Problem, Workload, draw_workloads
 
 from fastrnn.__main__ import main
 
@@ -29,13 +29,15 @@ def test_command_writes_a_table_json_and_a_chart(tmp_path):
 
 
 @pytest.mark.parametrize("name", rivals.NEEDS)
+@pytest.mark.parametrize("cell", CELLS)
 @pytest.mark.parametrize(
     "variant", [{}, {"activation": "relu", "batch_first": True, "bidirectional": True}]
 )
-def test_each_rival_computes_the_same_and_a_difference_is_noticed(name, variant):
+def test_each_rival_computes_the_same_and_a_difference_is_noticed(name, cell, variant):
     if name not in rivals.installed():
         pytest.skip(f"{name} is not installed")
-    problem = Problem(Workload("small", 9, 4, 5, 7, levels=2, lengths="uniform", **variant))
+    workload = Workload("small", 9, 4, 5, 7, levels=2, lengths="uniform", **variant)
+    problem = Problem(workload.with_cell(cell))
     ours = {one.mode: one.arrays(one.run()) for one in fastrnn_contenders(problem)}
     contenders = list(rivals.contenders([name], problem, 2))
     assert {rival.skips_padding for rival in contenders} == {False, True}

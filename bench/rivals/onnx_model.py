@@ -1,4 +1,4 @@
-"""A problem as an ONNX model of standard RNN nodes."""
+"""A problem as an ONNX model of standard RNN, GRU or LSTM nodes."""
 
 from __future__ import annotations
 
@@ -9,6 +9,8 @@ from onnx import helper, numpy_helper
 
 from ..._arrays import NumPyArray
 from ..workloads import Problem
+
+_GATE_ORDERS = {"elman": [0], "gru": [1, 0, 2], "lstm": [0, 3, 1, 2]}
 
 
 def build_model(problem: Problem, with_lengths: bool) -> tuple[bytes, dict[str, NumPyArray]]:
@@ -32,21 +34,29 @@ def build_model(problem: Problem, with_lengths: bool) -> tuple[bytes, dict[str, 
         kind = helper.np_dtype_to_tensor_dtype(array.dtype)
         return helper.make_tensor_value_info(name, kind, array.shape)
 
+    def reorder(array: NumPyArray) -> NumPyArray:
+        return array.reshape(w.gates, -1)[_GATE_ORDERS[w.cell]].reshape(array.shape)
+
+    options: dict[str, dict[str, Any]] = {
+        "elman": {"activations": [w.activation.capitalize()] * w.directions},
+        "gru": {"linear_before_reset": 1},
+        "lstm": {},
+    }
     feed = {"x": problem.x} | (
         {"lengths": problem.lengths.astype(np.int32)} if with_lengths else {}
     )
     value = swap_if_batch_first("x")
     for level in problem.cells:
         value = node(
-            "RNN",
+            w.node,
             value,
-            constant([cell.w_ih for cell in level]),
-            constant([cell.w_hh for cell in level]),
-            constant([np.concatenate([cell.b_ih, cell.b_hh]) for cell in level]),
+            constant([reorder(cell.w_ih) for cell in level]),
+            constant([reorder(cell.w_hh) for cell in level]),
+            constant([np.concatenate([reorder(cell.b_ih), reorder(cell.b_hh)]) for cell in level]),
             *(["lengths"] if with_lengths else []),
             hidden_size=w.units,
             direction="bidirectional" if w.bidirectional else "forward",
-            activations=[w.activation.capitalize()] * w.directions,
+            **options[w.cell],
         )
         if w.bidirectional:
             value = node("Transpose", value, perm=[0, 2, 1, 3])

@@ -3,10 +3,12 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
+from functools import partial
 from typing import Any
 
 import jax
 import jax.numpy as jnp
+from jax.nn import sigmoid
 
 from ... import parameters
 from ..contender import Contender
@@ -22,15 +24,34 @@ def contenders(problem: Problem, threads: int, skips_padding: bool) -> Iterator[
     counts = jnp.asarray(problem.counts[..., None]) if skips_padding else None
 
     def direction(x: Any, w_ih: Any, w_hh: Any, b_ih: Any, b_hh: Any, reverse: bool) -> Any:
-        def step(h: Any, given: Any) -> Any:
-            sums, counted = given
-            new = activate(sums + h @ w_hh)
-            if counted is None:
-                return new, new
-            return jnp.where(counted, new, h), jnp.where(counted, new, 0)
+        def elman(sums: Any, h: Any) -> tuple[Any, ...]:
+            return (activate(sums + h @ w_hh),)
 
-        zeros = jnp.zeros((w.batch, w.units), w.dtype)
-        return jax.lax.scan(step, zeros, (x @ w_ih + (b_ih + b_hh), counts), reverse=reverse)[1]
+        def gru(sums: Any, h: Any) -> tuple[Any, ...]:
+            x_r, x_z, x_n = jnp.split(sums, 3, axis=-1)
+            h_r, h_z, h_n = jnp.split(h @ w_hh + b_hh, 3, axis=-1)
+            n = jnp.tanh(x_n + sigmoid(x_r + h_r) * h_n)
+            return (n + sigmoid(x_z + h_z) * (h - n),)
+
+        def lstm(sums: Any, h: Any, c: Any) -> tuple[Any, ...]:
+            i, f, g, o = jnp.split(sums + h @ w_hh, 4, axis=-1)
+            c = sigmoid(f) * c + sigmoid(i) * jnp.tanh(g)
+            return sigmoid(o) * jnp.tanh(c), c
+
+        cells: dict[str, Any] = {"elman": elman, "gru": gru, "lstm": lstm}
+
+        def step(state: Any, given: Any) -> Any:
+            sums, counted = given
+            new = cells[w.cell](sums, *state)
+            if counted is None:
+                return new, new[0]
+            return jax.tree.map(partial(jnp.where, counted), new, state), jnp.where(
+                counted, new[0], 0
+            )
+
+        zeros = (jnp.zeros((w.batch, w.units), w.dtype),) * (2 if w.cell == "lstm" else 1)
+        bias = b_ih if w.cell == "gru" else b_ih + b_hh
+        return jax.lax.scan(step, zeros, (x @ w_ih + bias, counts), reverse=reverse)[1]
 
     def network(x: Any, weights: Any) -> Any:
         x = problem.swap_if_batch_first(x)

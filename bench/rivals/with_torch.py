@@ -1,4 +1,4 @@
-"""torch.nn.RNN."""
+"""torch.nn.RNN, GRU and LSTM."""
 
 from __future__ import annotations
 
@@ -22,15 +22,15 @@ def module_contenders(
     problem: Problem, skips_padding: bool, device: str, dtype: Any
 ) -> Iterator[Contender]:
     w = problem.workload
-    rnn = torch.nn.RNN(
+    rnn = getattr(torch.nn, w.node)(
         w.inputs,
         w.units,
         w.levels,
-        nonlinearity=w.activation,
         batch_first=w.batch_first,
         bidirectional=w.bidirectional,
         device=device,
         dtype=dtype,
+        **({"nonlinearity": w.activation} if w.cell == "elman" else {}),
     )
     with torch.no_grad():
         for parameter, array in zip(rnn.parameters(), parameters(problem.layers), strict=True):
