@@ -82,23 +82,26 @@ py::tuple forward(const Settings& settings, const DeviceArrays& arrays, const Ar
   const Sizes shape = arrays.shape_of(arguments.x(), 3, "x");
   const Index steps = shape[0], batch = shape[1];
   require(steps <= kLargestAxis && batch <= kLargestAxis, "x");
+  require(arguments.batch_sizes().is_none(), "batch_sizes");
+  arguments.read_dropout([](py::handle) { return require(false, "dropout"), 0; });
   ForwardCall<S> call{};
   call.x = arrays.read<S>(arguments.x(), shape, "x", batch_first);
   read_steps(call, arguments, arrays, steps, batch);
 
   py::list finals;
-  const auto rows_of = [&](py::handle w_hh) { return arrays.shape_of(w_hh, 2, "w_hh")[0]; };
+  const auto shape_of = [&](py::handle w_hh) { return arrays.shape_of(w_hh, 2, "w_hh"); };
   const auto read_layer = [&](const Layer& layer, const LayerObjects& given) {
     const Index units = layer.units;
+    require(layer.cell.gates == 1, "kind");
     call.layers.push_back({arrays.read<S>(given.w_ih, {units, layer.inputs}, "w_ih"),
                            arrays.read<S>(given.w_hh, {units, units}, "w_hh"),
                            arrays.read<S>(given.b_ih, {units}, "b_ih"),
                            arrays.read<S>(given.b_hh, {units}, "b_hh"),
-                           arrays.read<Sum<S>>(given.state, {batch, units}, "state"), nullptr});
+                           arrays.read<Sum<S>>(given.h, {batch, units}, "state"), nullptr});
     finals.append(arrays.allocate(call.layers.back().final_state, {batch, units}));
   };
   const bool has_flags = call.mask || call.reset;
-  Job job{arguments.read_network(shape[2], rows_of, read_layer),
+  Job job{arguments.read_network(shape[2], shape_of, read_layer),
           static_cast<int>(steps),
           static_cast<int>(batch),
           batch_first,
@@ -129,7 +132,7 @@ py::tuple backward(const Saved& saved, const DeviceArrays& arrays, py::handle dy
   const Job& job = saved.job;
   const Network& network = job.network;
   require(saved.type == kTypeOf<S> && job.device == arrays.index(), "saved");
-  const States final_gradients(dstates, network.layers().size());
+  const States final_gradients(dstates);
   BackwardCall<S> call{};
   call.dy = arrays.read<S>(dy, {job.steps, job.sequences, network.width(network.levels())}, "dy",
                            job.batch_first);
@@ -145,7 +148,7 @@ py::tuple backward(const Saved& saved, const DeviceArrays& arrays, py::handle dy
     dweights.append(py::make_tuple(arrays.allocate(results.w_ih, {layer.units, layer.inputs}),
                                    arrays.allocate(results.w_hh, {layer.units, layer.units}),
                                    arrays.allocate(results.b_ih, {layer.units}),
-                                   arrays.allocate(results.b_hh, {layer.units})));
+                                   arrays.allocate(results.b_hh, {layer.units}), py::none()));
   }
   py::object no_tape, scratch;
   const DeviceScope scope(job.device);

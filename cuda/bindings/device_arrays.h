@@ -5,23 +5,11 @@
 #include <cstdint>
 #include <vector>
 
+#include "bindings/dlpack.h"
 #include "bindings/records.h"
 #include "runtime.h"
 
 namespace fastrnn::cuda {
-
-// The layout of DLPack's DLTensor, which is what a "dltensor" capsule starts with.
-struct DlTensor {
-  enum Code : std::uint8_t { kInt = 0, kUnsigned = 1, kFloat = 2, kBFloat = 4, kBool = 6 };
-
-  char* data;
-  std::int32_t device_type, device_index, rank;
-  Code code;
-  std::uint8_t bits;
-  std::uint16_t lanes;
-  const std::int64_t *shape, *strides;  // Null strides mean contiguous.
-  std::uint64_t byte_offset;
-};
 
 struct Element {
   const char* name;
@@ -93,9 +81,9 @@ class DeviceArrays {
 
  private:
   const DlTensor& open(py::handle capsule, const char* name) const {
-    require(PyCapsule_IsValid(capsule.ptr(), "dltensor"), name);
+    require(PyCapsule_IsValid(capsule.ptr(), DlTensor::kCapsuleName), name);
     const auto& tensor =
-        *static_cast<const DlTensor*>(PyCapsule_GetPointer(capsule.ptr(), "dltensor"));
+        *static_cast<const DlTensor*>(PyCapsule_GetPointer(capsule.ptr(), DlTensor::kCapsuleName));
     require(is_device_memory(tensor.device_type) && tensor.device_index == index_, name);
     return tensor;
   }

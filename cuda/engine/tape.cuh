@@ -58,8 +58,8 @@ struct Tape {
 
   Recurrence<S> recurrence(const Network& network, const Layer& layer, const S* w_hh) const {
     const int units = layer.units, width = network.width(layer.level + 1);
-    return {schedule,         units,         width, strides(units), strides(width),
-            layer.activation, layer.reverse, w_hh};
+    return {schedule,       units,      width,         strides(units),
+            strides(width), layer.kind, layer.reverse, w_hh};
   }
 
   Strides strides(int width) const {

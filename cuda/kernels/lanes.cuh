@@ -5,7 +5,7 @@
 // sum and the step's input, and returns the next operand.
 #pragma once
 
-#include "cells/elman.h"
+#include "cells/cells.h"
 #include "kernels/schedule.cuh"
 
 namespace fastrnn::cuda {
@@ -23,7 +23,7 @@ struct Recurrence {
   int units;
   int level_width;
   Strides own, level;  // For arrays as wide as the layer, and as its level.
-  Activation activation;
+  Kind kind;
   bool reverse;
   const S* w_hh;
 
@@ -110,9 +110,9 @@ class ForwardLane : LanePlace {
 
   FASTRNN_DEVICE Value advance(const Arrays& layer, int t, Input input, Value recurrent_sum) {
     const bool counts = input.flags & kCounts, restarts = input.flags & layer.restart_flag();
-    const Value z = (input.sum + bias_) + (restarts ? 0 : recurrent_sum);
-    const Value h =
-        with_cell<ScalarMath<Value>>(layer.activation, [=](auto cell) { return cell.forward(z); });
+    ForwardUnit<Value> unit{{input.sum + bias_}, {restarts ? 0 : recurrent_sum}, 0, {}};
+    const Value h = with_activation<ScalarMath<Value>>(
+        layer.kind, [&](auto cell) { return cell.forward(unit); });
     if (has_step(t)) store_step(layer, t, counts ? h : 0, counts && !restarts ? carried.h : 0);
     if (counts) carried.h = h;
     return carried.h;
@@ -187,9 +187,9 @@ class BackwardLane : LanePlace {
       carried.dh = carried.flags & layer.restart_flag() ? 0 : recurrent_sum;
     carried.flags = input.flags;
     const Value h = widen(input.h), dh = invalid_ ? NAN : carried.dh + widen(input.dy);
-    const Value gradient = with_cell<ScalarMath<Value>>(
-        layer.activation, [=](auto cell) { return cell.backward(h, dh); });
-    const Value dz = input.flags & kCounts ? gradient : 0;
+    BackwardUnit<Value> unit{h, {}, dh, 0, 0, {}};
+    with_activation<ScalarMath<Value>>(layer.kind, [&](auto cell) { cell.backward(unit); });
+    const Value dz = input.flags & kCounts ? unit.dsums[0] : 0;
     if (writes_ && has_step(t)) layer.dz[in_step(layer.own, t)] = narrow<S>(dz);
     carried.bias_sum += dz;
     return dz;
