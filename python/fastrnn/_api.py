@@ -5,10 +5,13 @@ from __future__ import annotations
 from typing import Any
 
 from ._call import Gradients, Output, read_arguments, run_backward, run_forward
+from ._chunks import ChunkedBackend, read_checkpoint
 from ._cpu import backend
 from ._layers import Array, Layers
 from ._stack import Stack
 from ._weights import check_weights, trust_weights
+
+_SHORT = 1 << 20  # Inference on fewer values of x needs little memory, even if they are copied.
 
 
 def forward(
@@ -25,6 +28,7 @@ def forward(
     dropout: float = 0.0,
     recurrent_dropout: float = 0.0,
     seed: int | None = None,
+    checkpoint: int | None = None,
 ) -> Output:
     """Runs a layer, or a list of layers, over a batch of sequences.
 
@@ -44,18 +48,27 @@ def forward(
         dropout: The probability of dropping each value between two layers, afresh at each step.
         recurrent_dropout: The same for h as it enters `w_hh`, with one mask for each sequence.
         seed: Fixes the masks, on any device. None draws new ones.
+        checkpoint: Keeps states only every so many steps, and has `backward` recompute the rest.
     """
     stack = Stack(layers)
-    given = x, state, lengths, mask, reset, batch_first, (dropout, recurrent_dropout, seed)
-    if trust_weights(stack):
+    drops = dropout, recurrent_dropout, seed
+    if checkpoint is None and trust_weights(stack):
         try:
-            layout, arguments = read_arguments(stack, *given)
-            return run_forward(backend, stack, layout, arguments, sequences, save)
+            if save or getattr(x, "size", 0) < _SHORT:
+                layout, arguments = read_arguments(
+                    stack, x, state, lengths, mask, reset, batch_first, drops
+                )
+                return run_forward(backend, stack, layout, arguments, sequences, save)
         except (TypeError, ValueError, AttributeError, IndexError):
             pass  # The full checks will convert the weights or name the fault.
     check_weights(stack)
-    layout, arguments = read_arguments(stack, *given)
-    return run_forward(stack.gpu or backend, stack, layout, arguments, sequences, save)
+    kernels, whole = stack.gpu or backend, checkpoint is None and save is True
+    if not whole:
+        kernels = ChunkedBackend(kernels, stack.arrays, read_checkpoint(checkpoint), True)
+    layout, arguments = read_arguments(
+        stack, x, state, lengths, mask, reset, batch_first, drops, convert=whole
+    )
+    return run_forward(kernels, stack, layout, arguments, sequences, save)
 
 
 def backward(

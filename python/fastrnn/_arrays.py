@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import sys
+from collections.abc import Sequence
+from contextlib import AbstractContextManager
 from functools import cache
 from typing import Any, Protocol, TypeAlias
 
@@ -26,6 +28,8 @@ class Arrays(Protocol):
     """One library, device and type. Weights, x and dy are values; states may be wider."""
 
     device: str
+    value_type: str  # As the kernels read and write them.
+    state_type: str
     converts: bool  # Whether results need `export_values` and `export_state`.
 
     def read(self, value: Any, name: str) -> Array:
@@ -34,7 +38,8 @@ class Arrays(Protocol):
     def read_lengths(self, value: Any) -> Array:
         """A NumPy array if the lengths are on the host, so that they can be checked."""
 
-    def read_flags(self, value: Any, name: str) -> Array: ...
+    def read_flags(self, value: Any, name: str) -> Array:
+        """An array of truth values, in any type."""
 
     def as_values(self, array: Array) -> Array:
         """Of the type and layout that the kernels read."""
@@ -48,6 +53,17 @@ class Arrays(Protocol):
         """A `Dropout.seed` that differs at each call, and at each replay of a CUDA graph."""
 
     def add(self, a: Array, b: Array) -> Array: ...
+
+    def empty(self, shape: Sequence[int], type_name: str) -> Array: ...
+
+    def empty_result(self, shape: Sequence[int]) -> Array:
+        """Uninitialised values that are exported already."""
+
+    def zero_where(self, flags: Array, array: Array) -> Array:
+        """A copy with zeros where the flags, broadcast, are true. A NaN there goes too."""
+
+    def scope(self) -> AbstractContextManager[Any]:
+        """Where the library's own operators may be used on these arrays."""
 
     def export_values(self, array: Array) -> Array: ...
 

@@ -5,7 +5,9 @@ from __future__ import annotations
 from dataclasses import dataclass, field
 from typing import Any, NoReturn, Protocol, TypeAlias
 
+from ._arrays import Arrays
 from ._dropout import Dropout, read_dropout
+from ._host import read_uncast
 from ._layers import Array, Record, describe
 from ._layout import Layout, layout_of
 from ._stack import Stack, state_widths
@@ -79,12 +81,16 @@ def read_arguments(
     reset: Any = None,
     batch_first: bool = False,
     dropout: tuple[Any, Any, Any] = _NO_DROPOUT,
+    convert: bool = True,
 ) -> tuple[Layout, Arguments]:
-    """`dropout` is the two probabilities and the seed."""
+    """`dropout` is the two probabilities and the seed.
+
+    Without `convert`, x, mask and reset are checked but not copied, and need `convert_arguments`.
+    """
     if batch_first not in _FLAGS:
         _refuse_flags(batch_first=batch_first)
     arrays = stack.arrays
-    x = arrays.read(x, "x")
+    x = arrays.read(x, "x") if convert else read_uncast(arrays, x)
     layout = layout_of(x.shape, stack.records[0][0].shape[1], batch_first)
     if state is not None:
         state = layout.read_states(state, stack, "state")
@@ -93,12 +99,20 @@ def read_arguments(
             raise ValueError("both lengths and mask were given; expected at most one of them")
         lengths = layout.read_lengths(lengths, arrays)
     if mask is not None:
-        mask = layout.read_flags(mask, arrays, "mask")
+        mask = layout.read_flags(mask, arrays, "mask", convert)
     if reset is not None:
-        reset = layout.read_flags(reset, arrays, "reset")
-    x = layout.time_major(arrays.as_values(x))
+        reset = layout.read_flags(reset, arrays, "reset", convert)
+    x = layout.time_major(arrays.as_values(x) if convert else x)
     drops = None if dropout == _NO_DROPOUT else read_dropout(stack, *dropout)
     return layout, (x, stack.records, state, lengths, mask, reset, None, drops)
+
+
+def convert_arguments(arrays: Arrays, arguments: Arguments, batch_first: bool) -> Arguments:
+    x, records, states, lengths, mask, reset, batch_sizes, dropout = arguments
+    x = arrays.as_values(x.swapaxes(0, 1)).swapaxes(0, 1) if batch_first else arrays.as_values(x)
+    mask = None if mask is None else arrays.as_flags(mask)
+    reset = None if reset is None else arrays.as_flags(reset)
+    return x, records, states, lengths, mask, reset, batch_sizes, dropout
 
 
 def run_forward(
@@ -129,7 +143,7 @@ def run_backward(
             "out keeps nothing for backward: it was computed with save=False, or is a copy"
         )
     backend, saved, stack, layout, outputs, sequences = out._context
-    if backend is not host and not stack.gpu:
+    if backend is not host and not stack.gpu and getattr(backend, "kernels", None) is not host:
         raise ValueError(
             "out must come from the same module's forward: fastrnn or fastrnn.reference"
         )

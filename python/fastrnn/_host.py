@@ -4,13 +4,17 @@ from __future__ import annotations
 
 import secrets
 import sys
+from collections.abc import Iterable, Sequence
+from contextlib import AbstractContextManager
 from functools import cache
 from typing import Any
 
 import numpy as np
 
-from ._arrays import HOST, NumPyArray, check_usable, library_of
+from ._arrays import HOST, Arrays, NumPyArray, check_usable, library_of, type_of
 from ._layers import Array, describe
+
+_BLOCK = 1 << 16
 
 
 def to_numpy(value: Any, name: str) -> NumPyArray:
@@ -57,8 +61,9 @@ class HostArrays:
         self._tensors = library == "PyTorch"
         self._type_name = type_name
         self._dtype = np.dtype(np.float64 if type_name == "float64" else np.float32)
-        self._rounds = type_name != self._dtype.name
-        self.converts = self._tensors or self._rounds
+        self.value_type = self.state_type = self._dtype.name
+        self.rounds = type_name != self.value_type
+        self.converts = self._tensors or self.rounds
 
     def read_lengths(self, value: Any) -> NumPyArray:
         library = library_of(value)
@@ -66,23 +71,34 @@ class HostArrays:
             value = value.cpu()
         return to_numpy(value.get() if library == "CuPy" else value, "lengths")
 
+    def reads_in_place(self, array: Array) -> bool:
+        return bool(
+            array.dtype == self._dtype
+            and array.flags.aligned
+            and array.strides[-1] == array.itemsize
+        )
+
     def as_values(self, array: NumPyArray) -> NumPyArray:
-        if array.dtype == self._dtype and (array.flags.carray or _has_readable_rows(array)):
+        if array.dtype == self._dtype and (array.flags.carray or self.reads_in_place(array)):
             return array
-        with np.errstate(over="ignore", invalid="ignore"):  # Padding may hold anything.
+        if not isinstance(array, np.ndarray):  # A tensor that `read_uncast` left alone.
+            return self.as_values(to_numpy(array, "x"))
+        with self.scope():
             return np.array(array, self._dtype, order="C")
 
     as_state = as_values
 
     def read_flags(self, value: Any, name: str) -> NumPyArray:
         array = to_numpy(value, name)
-        flags = array.astype(bool, copy=False)
-        if flags is not array and (wrong := array != flags).any():
-            raise ValueError(f"{name} holds {array[wrong][0]}; expected only true, false, 0 and 1")
-        return flags
+        for block in () if array.dtype.kind == "b" else _blocks_of(array):
+            if (wrong := block != block.astype(bool)).any():
+                raise ValueError(
+                    f"{name} holds {block[wrong][0]}; expected only true, false, 0 and 1"
+                )
+        return array
 
     def as_flags(self, array: NumPyArray) -> NumPyArray:
-        return np.ascontiguousarray(array).view(np.uint8)
+        return np.ascontiguousarray(array, bool).view(np.uint8)
 
     def fresh_seed(self) -> int:
         return secrets.randbits(63)
@@ -90,11 +106,29 @@ class HostArrays:
     def add(self, a: NumPyArray, b: NumPyArray) -> Array:
         return a + b
 
+    def empty(self, shape: Sequence[int], type_name: str) -> NumPyArray:
+        return np.empty(shape, type_name)
+
+    def empty_result(self, shape: Sequence[int]) -> Array:
+        if not self._tensors:
+            return np.empty(shape, self._type_name)
+        # NumPy asks for huge pages, which makes its fresh memory much quicker to fill.
+        memory = np.empty(shape, np.float16 if self.rounds else self._dtype)
+        return self.export_state(memory).view(getattr(sys.modules["torch"], self._type_name))
+
+    def zero_where(self, flags: NumPyArray, array: NumPyArray) -> NumPyArray:
+        return np.where(flags, self._dtype.type(0), array)
+
+    def scope(self) -> AbstractContextManager[Any]:
+        return np.errstate(over="ignore", invalid="ignore")  # Padding may hold anything.
+
     def export_values(self, array: NumPyArray) -> Array:
         if not self._tensors:
             return array.astype(self._type_name, copy=False)
+        if not isinstance(array, np.ndarray):  # From `empty_result`.
+            return array
         tensor = self.export_state(array)
-        return tensor.to(getattr(sys.modules["torch"], self._type_name)) if self._rounds else tensor
+        return tensor.to(getattr(sys.modules["torch"], self._type_name)) if self.rounds else tensor
 
     def export_state(self, array: NumPyArray) -> Array:
         return sys.modules["torch"].from_numpy(array) if self._tensors else array
@@ -103,5 +137,16 @@ class HostArrays:
 host_arrays = cache(HostArrays)
 
 
-def _has_readable_rows(array: NumPyArray) -> bool:
-    return array.flags.aligned and array.strides[-1] == array.itemsize
+def read_uncast(arrays: Arrays, x: Any) -> Array:
+    """As `arrays.read`, but bfloat16, which NumPy lacks, stays as it is until `as_values`."""
+    if arrays.device == HOST and library_of(x) and type_of(x) == "bfloat16":
+        check_usable(x, "x", HOST)
+        return x
+    return arrays.read(x, "x")
+
+
+def _blocks_of(array: NumPyArray) -> Iterable[Any]:
+    """Every element, in arrays small enough that checking them takes no memory to speak of."""
+    if array.size <= _BLOCK:
+        return (array,)
+    return np.nditer(array, ["external_loop", "buffered"], buffersize=_BLOCK)

@@ -46,12 +46,13 @@ class Layout:
             raise self._misshapen(array, (width,), name)
         return self.time_major(arrays.as_values(array))
 
-    def read_flags(self, value: Any, arrays: Arrays, name: str) -> Array:
-        """A mask, as bytes of shape [B, T]."""
+    def read_flags(self, value: Any, arrays: Arrays, name: str, convert: bool = True) -> Array:
+        """A mask of shape [B, T]: as bytes or, without `convert`, as a view."""
         flags = arrays.read_flags(value, name)
         if flags.shape != self.axes:
             raise self._misshapen(flags, (), name)
-        return arrays.as_flags(self.time_major(flags).T)
+        flags = self.time_major(flags).T
+        return arrays.as_flags(flags) if convert else flags
 
     def read_lengths(self, value: Any, arrays: Arrays) -> Array:
         lengths = arrays.read_lengths(value)

@@ -8,6 +8,7 @@ from __future__ import annotations
 from typing import Any
 
 from .._call import Gradients, Output, read_arguments, run_backward, run_forward
+from .._chunks import read_checkpoint
 from .._layers import Array, Layers
 from .._stack import Stack
 from .._weights import check_weights
@@ -32,8 +33,10 @@ def forward(
     dropout: float = 0.0,
     recurrent_dropout: float = 0.0,
     seed: int | None = None,
+    checkpoint: int | None = None,
 ) -> Output:
-    """As `fastrnn.forward`."""
+    """As `fastrnn.forward`. It keeps every step whatever `checkpoint` is."""
+    read_checkpoint(checkpoint)
     stack = Stack(layers)
     check_weights(stack)
     if stack.gpu:

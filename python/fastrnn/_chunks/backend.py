@@ -1,0 +1,177 @@
+"""A whole stack in pieces. It runs as stages, and only the rows between those are kept whole.
+
+A stage is a run of levels in one direction, which is one sweep, or a bidirectional level, which is
+two sweeps over the same input.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from itertools import islice
+from typing import Any
+
+from .._arrays import Arrays
+from .._call import Arguments, Backend, States, convert_arguments
+from .._layers import Array, Record
+from .._stack import ALONE, FIRST_HALF, SECOND_HALF, state_widths
+from . import sizes
+from .sweep import Sweep, copy
+from .timeline import Timeline
+
+_Stage = list[list[Record]]
+"""The layers of each sweep, with their true directions."""
+
+
+@dataclass(eq=False)
+class _Saved:
+    stages: list[list[Sweep]]
+    steps: int
+    batch_first: bool
+
+
+@dataclass(eq=False, slots=True)
+class ChunkedBackend:
+    """A `Backend`. It converts x, mask and reset by the piece, so they may come unconverted."""
+
+    kernels: Backend
+    arrays: Arrays
+    checkpoint: int | None
+    exports: bool = False  # Whether y may come back as `Arrays.export_values` would make it.
+
+    def forward(
+        self, arguments: Arguments, batch_first: bool, sequences: bool, save: bool
+    ) -> tuple[Any, Any, list[Any], Any]:
+        piece_steps = self._piece_steps(arguments, sequences, save)
+        if piece_steps >= len(arguments[0]):
+            arguments = convert_arguments(self.arrays, arguments, batch_first)
+            return self.kernels.forward(arguments, batch_first, sequences, save)
+        with self.arrays.scope():
+            return self._forward(arguments, piece_steps, batch_first, sequences, save)
+
+    def backward(
+        self, saved: Any, dy: Array | None, dstates: States, input_grad: bool
+    ) -> tuple[Any, list[Any], list[tuple[Any, ...]]]:
+        if not isinstance(saved, _Saved):
+            return self.kernels.backward(saved, dy, dstates, input_grad)
+        with self.arrays.scope():
+            return self._backward(saved, dy, dstates, input_grad)
+
+    def _piece_steps(self, arguments: Arguments, sequences: bool, save: bool) -> int:
+        x, records, _, _, _, _, batch_sizes, _ = arguments
+        if save and self.checkpoint:
+            if batch_sizes is not None:
+                raise ValueError("checkpoint was given with packed input; expected padded input")
+            return max(self.checkpoint, sizes.least_steps(self.arrays, records, x.shape[1]))
+        if save or batch_sizes is not None:
+            return len(x)
+        steps = sizes.inference_steps(self.arrays, arguments, sequences)
+        # Several sweeps would hold whole rows between them anyway, and the kernels hold fewer.
+        return steps if steps < len(x) and sum(map(len, _stages(records))) == 1 else len(x)
+
+    def _forward(
+        self, arguments: Arguments, piece_steps: int, batch_first: bool, sequences: bool, save: bool
+    ) -> tuple[Any, Any, list[Any], Any]:
+        arrays, steps = self.arrays, len(arguments[0])
+        x, records, states, lengths, mask, reset, _, dropout = (
+            _snapshot(arrays, arguments) if save else arguments
+        )
+        timeline = Timeline(arrays, steps, piece_steps, lengths, mask, reset)
+        if save:
+            x = copy(arrays, arrays.read(x[: timeline.end], "x"), arrays.value_type)
+        stages, initial = _stages(records), iter(states or [None] * len(state_widths(records)))
+        saved, finals = _Saved([], steps, batch_first), []
+        for stage in stages:
+            sweeps = [Sweep(self.kernels, arrays, timeline, one, dropout, x) for one in stage]
+            shape, is_top = (x.shape[1], _columns(sweeps)[-1].stop), stage is stages[-1]
+            if not is_top:
+                y = x = arrays.empty((timeline.end, *shape), arrays.value_type)
+            elif sequences:
+                y, x = self._result((steps, *shape), timeline.end, batch_first, self.exports)
+            else:
+                y = x = None
+            last = arrays.empty(shape, arrays.value_type)
+            for sweep, columns in zip(sweeps, _columns(sweeps), strict=True):
+                last[:, columns], states = sweep.forward(
+                    _take(initial, sweep), _part(x, columns), is_top and self.exports, save
+                )
+                finals += states
+            saved.stages.append(sweeps)
+            if dropout:
+                dropout = dropout._replace(first_level=dropout.first_level + len(stage[0]))
+        return y, last, finals, saved if save else None
+
+    def _backward(
+        self, saved: _Saved, dy: Array | None, dstates: States, input_grad: bool
+    ) -> tuple[Any, list[Any], list[tuple[Any, ...]]]:
+        sweeps = [sweep for stage in saved.stages for sweep in stage]
+        given = iter(dstates or [None] * sum(len(state_widths(one.records)) for one in sweeps))
+        dfinals, results = {sweep: _take(given, sweep) for sweep in sweeps}, {}
+        for stage in reversed(saved.stages):
+            end, *shape = stage[0].x.shape
+            if stage is not saved.stages[0]:
+                dx = rows = self.arrays.empty((end, *shape), self.arrays.value_type)
+            elif input_grad:
+                dx, rows = self._result((saved.steps, *shape), end, saved.batch_first, False)
+            else:
+                dx = rows = None
+            for sweep, columns in zip(stage, _columns(stage), strict=True):
+                results[sweep] = sweep.backward(
+                    _part(dy, columns), dfinals[sweep], rows, adds=sweep is not stage[0]
+                )
+            dy = rows
+        dinitial = [state for sweep in sweeps for state in results[sweep][0]]
+        return dx, dinitial, [layer for sweep in sweeps for layer in results[sweep][1]]
+
+    def _result(
+        self, shape: tuple[int, ...], end: int, batch_first: bool, exported: bool
+    ) -> tuple[Array, Array]:
+        """y or dx with the caller's axes and zeros from `end` on, and its time-major view."""
+        arrays = self.arrays
+        shape = (shape[1], shape[0], shape[2]) if batch_first else shape
+        result = arrays.empty_result(shape) if exported else arrays.empty(shape, arrays.value_type)
+        rows = result.swapaxes(0, 1) if batch_first else result
+        rows[end:] = 0
+        return result, rows
+
+
+def _stages(records: list[Record]) -> list[_Stage]:
+    stages: list[_Stage] = []
+    direction = None  # Of the last stage, if another level may join it.
+    for w_ih, w_hh, b_ih, b_hh, w_hr, kind, reverse, place in records:
+        record = w_ih, w_hh, b_ih, b_hh, w_hr, kind, reverse or place == SECOND_HALF, ALONE
+        if place == SECOND_HALF:
+            stages[-1].append([record])
+        elif place == FIRST_HALF or reverse != direction:
+            stages.append([[record]])
+        else:
+            stages[-1][0].append(record)
+        direction = reverse if place == ALONE else None
+    return stages
+
+
+def _snapshot(arrays: Arrays, arguments: Arguments) -> Arguments:
+    """Copies all but x, since the caller may change any of it before `backward`."""
+    x, records, states, lengths, mask, reset, batch_sizes, dropout = arguments
+    own: list[Any] = [
+        (*(copy(arrays, array, arrays.value_type) for array in record[:5]), *record[5:])
+        for record in records
+    ]
+    states = states and [copy(arrays, state, arrays.state_type) for state in states]
+    lengths = None if lengths is None else lengths + 0
+    mask, reset = (None if flags is None else flags != 0 for flags in (mask, reset))
+    return x, own, states, lengths, mask, reset, batch_sizes, dropout
+
+
+def _columns(stage: list[Sweep]) -> list[slice]:
+    """Each sweep's part of the stage's output."""
+    first, *second = (sweep.records[-1][1].shape[1] for sweep in stage)
+    return [slice(0, first), *(slice(first, first + width) for width in second)]
+
+
+def _part(rows: Array | None, columns: slice) -> Array | None:
+    return None if rows is None else rows[:, :, columns]
+
+
+def _take(states: Iterator[Array | None], sweep: Sweep) -> list[Array | None]:
+    return list(islice(states, len(state_widths(sweep.records))))

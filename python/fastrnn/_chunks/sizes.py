@@ -1,0 +1,42 @@
+"""How many steps go into a piece."""
+
+from __future__ import annotations
+
+from .._arrays import HOST, Arrays
+from .._call import Arguments
+from .._host import HostArrays
+from .._layers import Record
+
+# Each piece prepares the weights and adds to their gradients, which takes rows to pay for. It
+# also runs Python and, on a GPU, a dozen launches, which take gates to pay for.
+LEAST_ROWS = 512
+LEAST_GATES_ON_HOST, LEAST_GATES_ON_GPU = 1 << 18, 1 << 22
+
+# The most temporary values in a piece of inference. A GPU needs long launches to stay busy.
+MOST_VALUES_ON_HOST, MOST_VALUES_ON_GPU = 1 << 21, 3 << 26
+
+_VALUES_FOR_FLAGS = 4  # What a step's mask, reset and place in the CPU's schedule come to.
+
+
+def least_steps(arrays: Arrays, records: list[Record], sequences: int) -> int:
+    """A shorter piece would cost much time and save no memory worth having."""
+    gates = LEAST_GATES_ON_HOST if arrays.device == HOST else LEAST_GATES_ON_GPU
+    rows = max(LEAST_ROWS, gates // sum(len(w_hh) for _, w_hh, *_ in records))
+    return -(-rows // max(sequences, 1))
+
+
+def inference_steps(arrays: Arrays, arguments: Arguments, makes_y: bool) -> int:
+    """The steps in a piece, or T if the whole call needs little memory besides x and y."""
+    x, records, _, _, mask, reset, _, _ = arguments
+    steps, sequences, inputs = x.shape
+    if isinstance(arrays, HostArrays):
+        most, y = MOST_VALUES_ON_HOST, makes_y * records[-1][1].shape[1]
+        values = 0 if arrays.reads_in_place(x) else inputs
+        values += 0 if mask is None and reset is None else _VALUES_FOR_FLAGS
+        whole, piece = values + y * arrays.rounds, values + y
+    else:  # The input's sums, for all steps at once.
+        most = MOST_VALUES_ON_GPU
+        whole = piece = max(inputs, *[len(record[1]) for record in records])
+    if whole * steps * sequences <= most:
+        return int(steps)
+    return max(most // (piece * int(sequences)), least_steps(arrays, records, sequences))

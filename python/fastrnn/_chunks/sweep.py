@@ -1,0 +1,105 @@
+"""Takes layers that run in one direction through the pieces of time, and back."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field
+from typing import Any
+
+from .._arrays import Arrays
+from .._call import Backend
+from .._dropout import Dropout
+from .._layers import Array, Record
+from .timeline import Timeline
+
+
+@dataclass(eq=False)
+class Sweep:
+    """Every array over time is [T, B, features]."""
+
+    kernels: Backend
+    arrays: Arrays
+    timeline: Timeline
+    records: list[Record]
+    dropout: Dropout | None
+    x: Array
+    _checkpoints: list[tuple[slice, Array | None, list[Any]]] = field(default_factory=list)
+
+    def forward(
+        self, states: list[Any], y: Array | None, exports: bool, save: bool
+    ) -> tuple[Array, list[Any]]:
+        """Fills y, and returns the top layer's last h and the final states."""
+        for span, cut in self.timeline.pieces(reverse=self.records[0][6]):
+            states = self._restart(cut, states)
+            if save:
+                self._checkpoints.append((span, cut, states))
+            rows, last, states, _ = self._run(span, states, y is not None, False)
+            if y is not None:
+                y[span] = self.arrays.export_values(rows) if exports else rows
+            del rows  # So that the next piece can have its memory.
+        return last, states
+
+    def backward(
+        self, dy: Array | None, dstates: list[Any], dx: Array | None, adds: bool
+    ) -> tuple[list[Any], list[tuple[Any, ...]]]:
+        """Fills dx or adds to it, and returns the gradients of the states and of the weights."""
+        totals = _Totals(self.arrays)
+        for span, cut, states in reversed(self._checkpoints):
+            rows, dstates, dweights = self.kernels.backward(
+                self._run(span, states, False, True)[3],
+                None if dy is None else self.arrays.as_values(dy[span]),
+                dstates,
+                dx is not None,
+            )
+            dstates = self._restart(cut, dstates)
+            totals.add(dweights)
+            if dx is not None:
+                dx[span] = dx[span] + rows if adds else rows
+            del rows, dweights
+        return dstates, totals.rounded()
+
+    def _run(
+        self, span: slice, states: list[Any], sequences: bool, save: bool
+    ) -> tuple[Any, Any, list[Any], Any]:
+        x = self.arrays.as_values(self.x[span])
+        dropout = self.dropout
+        if dropout:
+            dropout = dropout._replace(first_step=dropout.first_step + span.start)
+        arguments = x, self.records, states, *self.timeline.steps_of(span), None, dropout
+        return self.kernels.forward(arguments, False, sequences, save)
+
+    def _restart(self, cut: Array | None, states: list[Any]) -> list[Any]:
+        if cut is None:
+            return states
+        rows = cut[:, None]
+        return [None if state is None else self.arrays.zero_where(rows, state) for state in states]
+
+
+class _Totals:
+    """The pieces' weight gradients, summed in float64 so that their number costs no accuracy."""
+
+    def __init__(self, arrays: Arrays) -> None:
+        self._arrays = arrays
+        self._sums: list[list[Array | None]] = []
+
+    def add(self, dweights: list[tuple[Any, ...]]) -> None:
+        if not self._sums:
+            self._sums = [[copy(self._arrays, a, "float64") for a in layer] for layer in dweights]
+            return
+        for sums, layer in zip(self._sums, dweights, strict=True):
+            for total, gradient in zip(sums, layer, strict=True):
+                if total is not None:
+                    total += gradient
+
+    def rounded(self) -> list[tuple[Any, ...]]:
+        return [
+            tuple(None if total is None else self._arrays.as_values(total) for total in sums)
+            for sums in self._sums
+        ]
+
+
+def copy(arrays: Arrays, array: Array | None, type_name: str) -> Array:
+    if array is None:
+        return None
+    own = arrays.empty(array.shape, type_name)
+    own[...] = array
+    return own
