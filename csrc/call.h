@@ -4,6 +4,7 @@
 #include <vector>
 
 #include "cpu/plan.h"
+#include "dropout.h"
 #include "network.h"
 #include "runtime/memory.h"
 #include "schedule.h"
@@ -13,15 +14,28 @@ namespace fastrnn {
 struct Job {
   Network network;
   Schedule schedule;
-  Plan plan;
-  Buffer tape;  // Filled by a forward pass that saves; see cpu/tape.h.
+  Dropout dropout{};
+  Plan plan{};
+  Buffer tape{};  // Filled by a forward pass that saves; see cpu/tape.h.
 };
 
-// A layer's arrays, or their gradients. The biases are optional.
+// A layer's arrays, or their gradients. The last three are optional.
 template <class T>
 struct Weights {
   Matrix<T> w_ih, w_hh;
   T *b_ih, *b_hh;
+  Matrix<T> w_hr;
+};
+
+// A layer's state, or its gradient. Only an LSTM has a c.
+template <class T>
+struct State {
+  Matrix<T> h, c;
+};
+
+// Weights that an engine has prepared for many calls.
+struct Snapshot {
+  virtual ~Snapshot() = default;
 };
 
 // A result over time, and its memory if that is a Buffer.
@@ -35,22 +49,24 @@ template <class T>
 struct ForwardCall {
   struct LayerArrays {
     Weights<const T> weights;
-    Matrix<const T> initial_state;
-    Matrix<T> final_state;
+    State<const T> initial;
+    State<T> final;  // May be the same memory, if there are no resets.
   };
 
   Sequences<const T> x;
   Result<T> y;
   std::vector<LayerArrays> layers;
-  bool save;
+  bool save = false;
+  const Snapshot* snapshot = nullptr;  // Takes the place of the layers' weights.
+  bool sweeps_back = false;            // See `Product::right_to_left`.
 };
 
 template <class T>
 struct BackwardCall {
   struct LayerArrays {
     Weights<T> gradients;
-    Matrix<const T> final_gradient;
-    Matrix<T> initial_gradient;
+    State<const T> final_gradient;
+    State<T> initial_gradient;
   };
 
   Sequences<const T> dy;

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <cstdlib>
+#include <numeric>
 
 #include "cpu/tiling.h"
 
@@ -63,13 +64,27 @@ std::vector<Hand> deal_hands(const std::vector<Run>& runs, Index sequences, Inde
 
 Schedule::Schedule(const Batch& batch) : steps_(batch.steps), sequences_(batch.sequences) {
   runs_.reserve(sequences_);
-  for (Index sequence = 0; sequence < sequences_; ++sequence) add_sequence(batch, sequence);
+  if (batch.batch_sizes) {
+    add_packed(batch.batch_sizes);
+  } else {
+    for (Index sequence = 0; sequence < sequences_; ++sequence) add_sequence(batch, sequence);
+  }
   for (const Run& run : runs_) {
     rows_ += run.length;
     longest_ = std::max(longest_, run.length);
   }
   if (!std::is_sorted(runs_.begin(), runs_.end(), longer)) {
     std::stable_sort(runs_.begin(), runs_.end(), longer);
+  }
+}
+
+// The arrays have no padding, and so there are no gaps.
+void Schedule::add_packed(const std::int64_t* batch_sizes) {
+  step_rows_.resize(steps_);
+  std::exclusive_scan(batch_sizes, batch_sizes + steps_, step_rows_.begin(), Index{0});
+  for (Index sequence = 0, length = steps_; sequence < sequences_; ++sequence) {
+    while (batch_sizes[length - 1] <= sequence) --length;
+    runs_.push_back({sequence, 0, length, true, true, false});
   }
 }
 

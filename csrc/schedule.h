@@ -15,8 +15,9 @@ namespace fastrnn {
 // Which steps count. At most one of `lengths` and `mask` is given.
 struct Batch {
   Index steps = 0, sequences = 0;
-  const std::int64_t* lengths = nullptr;   // [B], each from 0 to T
-  Matrix<const std::uint8_t> mask, reset;  // [B, T]
+  const std::int64_t* lengths = nullptr;       // [B], each from 0 to T
+  Matrix<const std::uint8_t> mask{}, reset{};  // [B, T]
+  const std::int64_t* batch_sizes = nullptr;   // [T], from B down. Alone, for a packed layout.
 };
 
 struct Run {
@@ -52,6 +53,7 @@ class Schedule {
  public:
   explicit Schedule(const Batch& batch);
   Schedule(Schedule&&) = default;  // Not copyable: groups point into it.
+  Schedule& operator=(Schedule&&) = default;
 
   // Gives each team about as many rows, in groups of at most `group_size` runs.
   void deal(int teams, Index group_size);
@@ -61,6 +63,7 @@ class Schedule {
   Index runs() const { return runs_.size(); }
   Index rows() const { return rows_; }
   Index longest() const { return longest_; }
+  const Index* step_rows() const { return step_rows_.empty() ? nullptr : step_rows_.data(); }
   const std::vector<Gap>& gaps() const { return gaps_; }
   const std::vector<Group>& groups(int team) const { return groups_[team]; }
   bool has_rows(int team) const { return !groups_[team].empty() && groups_[team][0].rows > 0; }
@@ -79,13 +82,14 @@ class Schedule {
   }
 
  private:
+  void add_packed(const std::int64_t* batch_sizes);
   void add_sequence(const Batch& batch, Index sequence);
   void add_episodes(const Batch& batch, Index sequence, Index length);
   void add_groups(const Run* runs, Index count, Index group_size);
 
   Index steps_, sequences_, rows_ = 0, longest_ = 0, dealt_rows_ = 0;
   std::vector<Run> runs_;
-  std::vector<Index> times_;
+  std::vector<Index> times_, step_rows_;
   std::vector<Gap> gaps_;
   std::vector<std::vector<Group>> groups_;
 };

@@ -39,10 +39,15 @@ template <class T>
 struct Sequences {
   T* data = nullptr;
   Index time_stride = 0, batch_stride = 0;
+  const Index* step_rows = nullptr;  // In PyTorch's packed layout, the row where each step starts.
 
   explicit operator bool() const { return data != nullptr; }
-  T* at(Index t, Index b) const { return data + t * time_stride + b * batch_stride; }
-  Sequences from(Index column) const { return {data + column, time_stride, batch_stride}; }
+  T* at(Index t, Index b) const {
+    return data + (step_rows ? step_rows[t] * batch_stride : t * time_stride) + b * batch_stride;
+  }
+  Sequences from(Index column) const {
+    return {data + column, time_stride, batch_stride, step_rows};
+  }
 };
 
 }  // namespace fastrnn

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <cstdint>
+#include <numeric>
 #include <vector>
 
 #include "bindings/arrays.h"
@@ -15,10 +16,25 @@ struct Settings {
   Overrides overrides;
 
   Isa allowed_isa() const { return overrides.isa.value_or(isa); }
+
+  Plan plan(const Job& job, Index element_bytes, bool training, int threads) const {
+    return make_plan(job.network, job.schedule, element_bytes, training, {isa, threads, l2_bytes},
+                     overrides);
+  }
 };
 
-inline bool is_single(const Arguments& arguments) {
-  return py::isinstance<py::array_t<float, 0>>(arguments.x());
+inline bool is_single(const Arguments& arguments) { return holds<float>(arguments.x()); }
+
+inline Batch read_packed_batch(const Arguments& arguments, Index rows) {
+  const View<std::int64_t, 1> sizes(arguments.batch_sizes(), "batch_sizes");
+  const std::int64_t *const begin = sizes.data, *const end = begin + sizes.shape[0];
+  require(begin != end && std::is_sorted(begin, end, std::greater()) && end[-1] >= 0 &&
+              *begin <= rows && arguments.lengths().is_none() && arguments.mask().is_none() &&
+              arguments.reset().is_none(),
+          "batch_sizes");
+  checked_size(end - begin + 1, *begin);
+  require(std::accumulate(begin, end, Index{0}) == rows, "batch_sizes");
+  return {end - begin, *begin, nullptr, {}, {}, begin};
 }
 
 inline Batch read_batch(const Arguments& arguments, Index steps, Index sequences) {
@@ -37,26 +53,31 @@ inline Batch read_batch(const Arguments& arguments, Index steps, Index sequences
 template <class T>
 Job read_job(const Arguments& arguments, ForwardCall<T>& call, int threads,
              const Settings& settings) {
-  const py::array x = checked_array<T>(arguments.x(), {kAnySize, kAnySize, kAnySize}, "x");
-  const Index steps = x.shape(0), sequences = x.shape(1), inputs = x.shape(2);
-  const auto rows_of = [](py::handle w_hh) {
-    return checked_array<T>(w_hh, {kAnySize, kAnySize}, "w_hh").shape(0);
+  const auto read_x = [&]() -> std::pair<Batch, Index> {
+    if (!arguments.batch_sizes().is_none()) {
+      const auto [rows, inputs] = View<T, 2>(arguments.x(), "x").shape;
+      return {read_packed_batch(arguments, rows), inputs};
+    }
+    const auto [steps, sequences, inputs] = View<T, 3>(arguments.x(), "x").shape;
+    return {read_batch(arguments, steps, sequences), inputs};
   };
-  const auto read_layer = [&](const Layer& layer, const LayerObjects& given) {
-    call.layers.push_back({{read_matrix<T>(given.w_ih, layer.units, layer.inputs, "w_ih"),
-                            read_matrix<T>(given.w_hh, layer.units, layer.units, "w_hh"),
-                            read_vector<T>(given.b_ih, layer.units, "b_ih"),
-                            read_vector<T>(given.b_hh, layer.units, "b_hh")},
-                           read_matrix<T>(given.state, sequences, layer.units, "state"),
+  const auto [batch, inputs] = read_x();
+  const auto read_layer = [&, sequences = batch.sequences](const Layer& layer,
+                                                           const LayerObjects& given) {
+    call.layers.push_back({{read_matrix<T>(given.w_ih, layer.sums(), layer.inputs, "w_ih"),
+                            read_matrix<T>(given.w_hh, layer.sums(), layer.outputs, "w_hh"),
+                            read_vector<T>(given.b_ih, layer.sums(), "b_ih"),
+                            read_vector<T>(given.b_hh, layer.sums(), "b_hh"),
+                            read_matrix<T>(given.w_hr, layer.outputs, layer.units, "w_hr")},
+                           {read_matrix<T>(given.h, sequences, layer.outputs, "state"),
+                            read_matrix<T>(given.c, sequences, layer.units, "state")},
                            {}});
   };
-  Job job{arguments.read_network(inputs, rows_of, read_layer),
-          Schedule(read_batch(arguments, steps, sequences)),
-          {},
-          {}};
-  call.x = read_sequences<T>(x, job.schedule, inputs, "x");
-  job.plan = make_plan(job.network, job.schedule, sizeof(T), call.save,
-                       {settings.isa, threads, settings.l2_bytes}, settings.overrides);
+  const auto shape_of = [](py::handle w_hh) { return View<T, 2>(w_hh, "w_hh").shape; };
+  Job job{arguments.read_network(inputs, shape_of, read_layer), Schedule(batch),
+          arguments.read_dropout([](py::handle seed) { return seed.cast<std::int64_t>(); })};
+  call.x = read_sequences<T>(arguments.x(), job.schedule, inputs, "x");
+  job.plan = settings.plan(job, sizeof(T), call.save, threads);
   return job;
 }
 

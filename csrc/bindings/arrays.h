@@ -1,11 +1,14 @@
-// NumPy arrays in and out.
+// Arrays on the CPU. They come in as NumPy arrays or DLPack capsules, and go out as NumPy arrays.
 #pragma once
 
 #include <pybind11/numpy.h>
 
+#include <algorithm>
+#include <array>
 #include <initializer_list>
 #include <memory>
 
+#include "bindings/dlpack.h"
 #include "bindings/records.h"
 #include "call.h"
 
@@ -13,51 +16,86 @@ namespace fastrnn {
 
 using NumPy = py::detail::npy_api;
 
-// A plain, aligned array of this type and shape, whose last axis is contiguous.
-template <class T>
-py::array checked_array(py::handle object, std::initializer_list<Index> shape, const char* name) {
-  require(Py_TYPE(object.ptr()) == NumPy::get().PyArray_Type_ &&
-              py::isinstance<py::array_t<T, 0>>(object),
-          name);
-  const auto array = py::reinterpret_borrow<py::array>(object);
-  const Index rank = shape.size();
-  require(array.ndim() == rank && (array.flags() & NumPy::NPY_ARRAY_ALIGNED_), name);
-  for (Index axis = 0; axis < rank; ++axis) {
-    require(shape.begin()[axis] == kAnySize || shape.begin()[axis] == array.shape()[axis], name);
-  }
-  require(
-      array.strides()[rank - 1] == sizeof(T) || array.shape()[rank - 1] == 1 || array.size() == 0,
-      name);
-  return array;
+inline const DlTensor* as_tensor(py::handle object) {
+  if (!PyCapsule_IsValid(object.ptr(), DlTensor::kCapsuleName)) return nullptr;
+  return static_cast<const DlTensor*>(PyCapsule_GetPointer(object.ptr(), DlTensor::kCapsuleName));
 }
 
+// Whether it is a plain array of this type. Only floating-point ones may be capsules.
 template <class T>
-Index stride_of(const py::array& array, Index axis) {
-  return array.strides()[axis] / Index{sizeof(T)};
+bool holds(py::handle object) {
+  if (Py_TYPE(object.ptr()) == NumPy::get().PyArray_Type_)
+    return py::isinstance<py::array_t<T, 0>>(object);
+  const DlTensor* const tensor = as_tensor(object);
+  return tensor && std::is_floating_point_v<T> && tensor->code == DlTensor::kFloat &&
+         tensor->bits == 8 * sizeof(T) && tensor->lanes == 1 &&
+         (tensor->device_type == DlTensor::kCpu || tensor->device_type == DlTensor::kPinned);
 }
+
+// An aligned array whose last axis is contiguous.
+template <class T, int kRank>
+struct View {
+  using Sizes = std::array<Index, kRank>;
+
+  View(py::handle object, const char* name) {
+    require(holds<T>(object), name);
+    if (const DlTensor* const tensor = as_tensor(object)) {
+      require(tensor->rank == kRank, name);
+      data = reinterpret_cast<const T*>(tensor->data + tensor->byte_offset);
+      require(reinterpret_cast<std::uintptr_t>(data) % sizeof(T) == 0, name);
+      for (Index axis = kRank - 1, dense = 1; axis >= 0; dense *= shape[axis--]) {
+        shape[axis] = tensor->shape[axis];
+        strides[axis] = tensor->strides ? tensor->strides[axis] : dense;
+      }
+    } else {
+      const auto* const array = py::detail::array_proxy(object.ptr());
+      require(array->nd == kRank && (array->flags & NumPy::NPY_ARRAY_ALIGNED_), name);
+      data = reinterpret_cast<const T*>(array->data);
+      for (int axis = 0; axis < kRank; ++axis) {
+        shape[axis] = array->dimensions[axis];
+        strides[axis] = array->strides[axis] / Index{sizeof(T)};
+      }
+    }
+    const bool empty = std::count(shape.begin(), shape.end(), 0);
+    require(empty || (data && (strides.back() == 1 || shape.back() == 1)), name);
+  }
+
+  View(py::handle object, const Sizes& expected, const char* name) : View(object, name) {
+    require(shape == expected, name);
+  }
+
+  const T* data;
+  Sizes shape, strides;
+};
 
 // In the next three, None gives an empty view.
 
 template <class T>
 const T* read_vector(py::handle object, Index size, const char* name) {
-  if (object.is_none()) return nullptr;
-  return static_cast<const T*>(checked_array<T>(object, {size}, name).data());
+  return object.is_none() ? nullptr : View<T, 1>(object, {size}, name).data;
 }
 
 template <class T>
 Matrix<const T> read_matrix(py::handle object, Index rows, Index columns, const char* name) {
   if (object.is_none()) return {};
-  const py::array array = checked_array<T>(object, {rows, columns}, name);
-  return {static_cast<const T*>(array.data()), stride_of<T>(array, 0)};
+  const View<T, 2> view(object, {rows, columns}, name);
+  return {view.data, view.strides[0]};
+}
+
+// Rows in PyTorch's packed layout.
+template <class T>
+Sequences<T> packed_sequences(Matrix<T> rows, const Schedule& schedule) {
+  return {rows.data, schedule.sequences() * rows.stride, rows.stride, schedule.step_rows()};
 }
 
 template <class T>
 Sequences<const T> read_sequences(py::handle object, const Schedule& schedule, Index width,
                                   const char* name) {
   if (object.is_none()) return {};
-  const py::array array =
-      checked_array<T>(object, {schedule.steps(), schedule.sequences(), width}, name);
-  return {static_cast<const T*>(array.data()), stride_of<T>(array, 0), stride_of<T>(array, 1)};
+  if (schedule.step_rows())
+    return packed_sequences(read_matrix<T>(object, schedule.rows(), width, name), schedule);
+  const View<T, 3> view(object, {schedule.steps(), schedule.sequences(), width}, name);
+  return {view.data, view.strides[0], view.strides[1]};
 }
 
 // An uninitialised, contiguous result. Large ones live in a Buffer.
@@ -94,6 +132,11 @@ struct NewArray {
 // y or dx, with its first two axes in the caller's order.
 template <class T>
 py::object new_sequences(Result<T>& view, const Schedule& schedule, Index width, bool batch_first) {
+  if (schedule.step_rows()) {
+    const NewArray<T> result{schedule.rows(), width};
+    view = {packed_sequences(result.matrix(), schedule), result.memory};
+    return result.array;
+  }
   const Index steps = schedule.steps(), sequences = schedule.sequences();
   const NewArray<T> result{batch_first ? sequences : steps, batch_first ? steps : sequences, width};
   view = {

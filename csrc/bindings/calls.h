@@ -33,7 +33,19 @@ struct Saved {
 // A brief job keeps the GIL: beside a busy thread, getting it back takes milliseconds.
 template <class Work>
 void let_other_threads_run(const Job& job, Work work) {
-  job.plan.brief ? work() : without_gil(work);
+  job.plan.brief ? work(Interrupted()) : without_gil(work);
+}
+
+// Allocates a layer's state, and puts its arrays in their places in `flattened`.
+template <class T>
+State<T> new_state(const py::list& flattened, const Layer& layer, Index sequences) {
+  const auto add = [&](Index index, Index width) {
+    const NewArray<T> part{sequences, width};
+    flattened[index] = part.array;
+    return part.matrix();
+  };
+  return {add(layer.state, layer.outputs),
+          layer.has_c() ? add(layer.state + 1, layer.units) : Matrix<T>{}};
 }
 
 // The top level's final states, side by side.
@@ -45,7 +57,7 @@ py::object join_last(const Job& job, const ForwardCall<T>& call) {
     const Layer& layer = network.layers()[i];
     for (Index row = 0; layer.level + 1 == network.levels() && row < job.schedule.sequences();
          ++row) {
-      std::copy_n(call.layers[i].final_state[row], layer.units, last.matrix()[row] + layer.column);
+      std::copy_n(call.layers[i].final.h[row], layer.outputs, last.matrix()[row] + layer.column);
     }
   }
   return last.array;
@@ -63,13 +75,12 @@ py::tuple forward(const Settings& settings, const Arguments& arguments, bool bat
   const py::object y =
       sequences ? new_sequences(call.y, job.schedule, network.width(network.levels()), batch_first)
                 : py::none();
-  const py::list finals(call.layers.size());
-  for (std::size_t i = 0; i < call.layers.size(); ++i) {
-    const NewArray<T> state{job.schedule.sequences(), network.layers()[i].units};
-    call.layers[i].final_state = state.matrix();
-    finals[i] = state.array;
-  }
-  let_other_threads_run(job, [&] { engine<T>(job.plan.isa).forward(job, call); });
+  const py::list finals(network.states());
+  for (std::size_t i = 0; i < call.layers.size(); ++i)
+    call.layers[i].final = new_state<T>(finals, network.layers()[i], job.schedule.sequences());
+  let_other_threads_run(job, [&](const Interrupted& interrupted) {
+    engine<T>(job.plan.isa).forward(job, call, interrupted);
+  });
   const py::object last = join_last(job, call);
   return py::make_tuple(
       y, last, finals,
@@ -81,27 +92,29 @@ py::tuple backward(const Saved& saved, py::handle dy, py::handle dstates, bool i
   const Network& network = saved.job.network;
   const Schedule& schedule = saved.job.schedule;
   const Index layers = network.layers().size();
-  const States final_gradients(dstates, layers);
+  const States final_gradients(dstates);
   BackwardCall<T> call{
       read_sequences<T>(dy, schedule, network.width(network.levels()), "dy"), {}, {}};
 
   const py::object dx = input_grad
                             ? new_sequences(call.dx, schedule, network.width(0), saved.batch_first)
                             : py::none();
-  const py::list dinitial(layers), dweights(layers);
+  const py::list dinitial(network.states()), dweights(layers);
   for (Index i = 0; i < layers; ++i) {
-    const Index inputs = network.layers()[i].inputs, units = network.layers()[i].units;
-    const NewArray<T> w_ih{units, inputs}, w_hh{units, units}, b_ih{units}, b_hh{units};
-    const NewArray<T> state{schedule.sequences(), units};
+    const Layer& layer = network.layers()[i];
+    const Index sums = layer.sums(), sequences = schedule.sequences();
+    const NewArray<T> w_ih{sums, layer.inputs}, w_hh{sums, layer.outputs}, b_ih{sums}, b_hh{sums};
+    const auto w_hr = layer.projects ? NewArray<T>{layer.outputs, layer.units} : NewArray<T>();
     call.layers.push_back(
-        {{w_ih.matrix(), w_hh.matrix(), b_ih.data, b_hh.data},
-         read_matrix<T>(final_gradients[i], schedule.sequences(), units, "dstate"),
-         state.matrix()});
-    dinitial[i] = state.array;
-    dweights[i] = py::make_tuple(w_ih.array, w_hh.array, b_ih.array, b_hh.array);
+        {{w_ih.matrix(), w_hh.matrix(), b_ih.data, b_hh.data, w_hr.matrix()},
+         {read_matrix<T>(final_gradients.h(layer), sequences, layer.outputs, "dstate"),
+          read_matrix<T>(final_gradients.c(layer), sequences, layer.units, "dstate")},
+         new_state<T>(dinitial, layer, sequences)});
+    dweights[i] = py::make_tuple(w_ih.array, w_hh.array, b_ih.array, b_hh.array, w_hr.array);
   }
-  let_other_threads_run(saved.job,
-                        [&] { engine<T>(saved.job.plan.isa).backward(saved.job, call); });
+  let_other_threads_run(saved.job, [&](const Interrupted& interrupted) {
+    engine<T>(saved.job.plan.isa).backward(saved.job, call, interrupted);
+  });
   return py::make_tuple(dx, dinitial, dweights);
 }
 

@@ -1,22 +1,16 @@
-// Lets other Python threads run during a call.
+// Lets other Python threads, and signal handlers, run during a call.
 #pragma once
 
-#include <Python.h>
+#include <pybind11/pybind11.h>
 #include <unistd.h>
 
 #include <exception>
 
+#include "runtime/threads.h"
+
 namespace fastrnn {
 
-template <class Work>
-void without_gil(Work work) {
-  PyThreadState* const thread = PyEval_SaveThread();
-  std::exception_ptr failure;
-  try {
-    work();
-  } catch (...) {
-    failure = std::current_exception();
-  }
+inline void take_gil(PyThreadState* thread) {
   try {
     PyEval_RestoreThread(thread);
   } catch (...) {
@@ -24,6 +18,26 @@ void without_gil(Work work) {
     // objects without the GIL, so the thread waits here for the process to end.
     for (;;) pause();
   }
+}
+
+// Calls `work(interrupted)`. If a signal's handler raises meanwhile, as Ctrl-C's does, so does
+// this.
+template <class Work>
+void without_gil(Work work) {
+  PyThreadState* const thread = PyEval_SaveThread();
+  std::exception_ptr failure;
+  try {
+    work(Interrupted([thread] {
+      take_gil(thread);
+      const bool raised = PyErr_CheckSignals() != 0;
+      PyEval_SaveThread();
+      return raised;
+    }));
+  } catch (...) {
+    failure = std::current_exception();
+  }
+  take_gil(thread);
+  if (PyErr_Occurred()) throw pybind11::error_already_set();
   if (failure) std::rethrow_exception(failure);
 }
 

@@ -3,6 +3,7 @@
 #include <pybind11/stl.h>
 
 #include "bindings/calls.h"
+#include "bindings/stream.h"
 
 namespace fastrnn {
 namespace {
@@ -71,6 +72,16 @@ void bind_calls(py::module_& module) {
   });
 }
 
+template <class T>
+void bind_stream(py::module_& module, const char* name) {
+  py::class_<Stream<T>>(module, name)
+      .def(py::init([](const Settings& settings, py::handle tuple) {
+        return std::make_unique<Stream<T>>(settings, Arguments(tuple));
+      }))
+      .def("step", &Stream<T>::step)
+      .def("run", &Stream<T>::run);
+}
+
 void bind_limits(py::module_& module) {
   module.def("peak_flops", [](const Settings& settings) {
     return engine<float>(settings.allowed_isa()).peak_flops(thread_limit());
@@ -86,6 +97,8 @@ void bind_limits(py::module_& module) {
 PYBIND11_MODULE(_native, module) {
   bind_plan(module);
   bind_calls(module);
+  bind_stream<float>(module, "Float32Stream");
+  bind_stream<double>(module, "Float64Stream");
   bind_limits(module);
   module.attr("MOST_THREADS") = kMostThreads;
   module.def("thread_limit", thread_limit);

@@ -72,6 +72,7 @@ class Arguments {
         states_(items_[2]) {}
 
   py::handle x() const { return items_[0]; }
+  const States& states() const { return states_; }
   py::handle lengths() const { return items_[3]; }
   py::handle mask() const { return items_[4]; }
   py::handle reset() const { return items_[5]; }

@@ -8,7 +8,7 @@ namespace {
 
 // Fitted on Zen 3. Only their ratios matter.
 constexpr double kMultiplyAddsPerCycle = 2;  // Whole vectors.
-constexpr double kPointwiseCycles = 20;      // Per vector of units: the activation and the copies.
+constexpr double kPointwiseCycles = 20;      // Per vector of sums: the activation and the copies.
 constexpr double kStepCycles = 150;          // The latency of one step, however small.
 constexpr double kL2BytesPerCycle = 30, kL3BytesPerCycle = 16;
 constexpr double kPeerBytesPerCycle = 3;  // Reading what another core has just written.
@@ -34,26 +34,31 @@ double CostModel::cycles(int teams, int members) const {
 double CostModel::layer_cycles(const Layer& layer, double rows, double steps, int teams,
                                int members) const {
   const Index line = kCacheLine / element_bytes;
-  const double units = std::min(round_up(layer.units, lanes()),
-                                ceil_div(ceil_div(layer.units, line), members) * line);
-  const double vectors = units / lanes();
+  const double sums =
+      std::min(round_up(layer.sums(), lanes()),
+               layer.cell.gates * ceil_div(ceil_div(layer.units, line), members) * line);
+  const double vectors = sums / lanes();
   // Arithmetic and fetching the weights overlap, but not perfectly.
   const auto product = [&](double depth, double sweeps) {
-    const double bytes = depth * units * element_bytes;
+    const double bytes = depth * sums * element_bytes;
     const double rate = bytes <= 0.75 * l2_bytes ? kL2BytesPerCycle : kL3BytesPerCycle;
     return std::hypot(rows * depth * vectors / kMultiplyAddsPerCycle, sweeps * bytes / rate);
   };
-  double pass = product(layer.inputs, 1) + product(layer.units, steps) +
+  double pass = product(layer.inputs, 1) + product(layer.outputs, steps) +
                 rows * vectors * kPointwiseCycles + steps * kStepCycles;
   if (members > 1) {
-    const double posted_bytes = rows * layer.units * element_bytes * (members - 1) / members;
-    pass += steps * kMeetingCycles + 2 * posted_bytes / kPeerBytesPerCycle;
+    // Going back, members post the gradients of all the gates.
+    const double posted =
+        training ? (layer.outputs + layer.sum_gradients() * layer.units) / 2.0 : layer.outputs;
+    const double posted_bytes = rows * posted * element_bytes * (members - 1) / members;
+    pass += steps * (1 + layer.has_inner_product()) * kMeetingCycles +
+            2 * posted_bytes / kPeerBytesPerCycle;
   }
   // Teams read weights that other teams packed, and add up their separate gradients at the end.
-  const double weight_bytes = (layer.inputs + layer.units) * units * element_bytes;
+  const double weight_bytes = (layer.inputs + layer.outputs) * sums * element_bytes;
   const double sharing = weight_bytes * (teams - 1) / teams / kPeerBytesPerCycle;
   if (!training) return pass + sharing;
-  return 2 * pass + product(layer.inputs + layer.units, 1) + 3 * sharing;
+  return 2 * pass + product(layer.inputs + layer.outputs, 1) + 3 * sharing;
 }
 
 bool CostModel::repays_threads(double cycles) { return cycles > kStartCycles; }

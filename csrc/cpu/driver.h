@@ -8,9 +8,33 @@
 #include "cpu/blocks.h"
 #include "cpu/exchange.h"
 #include "cpu/handover.h"
+#include "cpu/masks.h"
 #include "cpu/pack.h"
 
 namespace fastrnn::FASTRNN_ISA {
+
+enum class Direction { forward, backward };
+
+// What a thread holds for one layer, with a row for each run. Unneeded ones are empty.
+template <class T>
+struct RunRows {
+  Matrix<T> carry;             // What one step's product hands to the next step.
+  Matrix<T> memory;            // The cell's, or its gradient.
+  Matrix<T> factors, dropped;  // Recurrent dropout's mask, and the h that it leaves.
+  Matrix<T> operand, inner;    // The two sides of a step's second product.
+
+  RunRows(Arena& arena, const Job& job, const Layer& layer, Direction direction) {
+    const auto take = [&](bool needed, Index width) {
+      return needed ? arena.take_matrix<T>(job.plan.group_size, spread_stride<T>(width))
+                    : Matrix<T>{};
+    };
+    carry = take(true, direction == Direction::forward ? room_for_sums<T>(layer) : layer.outputs);
+    memory = take(layer.cell.memory != Memory::none, layer.units);
+    for (Matrix<T>* rows : {&factors, &dropped})
+      *rows = take(job.dropout.recurrent > 0, layer.outputs);
+    for (Matrix<T>* rows : {&operand, &inner}) *rows = take(layer.has_inner_product(), layer.units);
+  }
+};
 
 // One thread's private memory.
 template <class T>
@@ -18,14 +42,8 @@ struct Desk {
   BlockWalk walk;
   Prefetcher prefetcher;
   T* blocks[2];  // A layer reads one and writes the other.
-  T* carries;    // For each layer, what one step's product hands to the next step.
+  T* gates;      // A block of a gated layer's sums.
 };
-
-// The room for one layer in `Desk::carries`.
-template <class T>
-Index carry_size(const Job& job) {
-  return job.plan.group_size * spread_stride<T>(job.network.most_units());
-}
 
 // One thread's view of the group that its team is working on.
 template <class T>
@@ -35,26 +53,48 @@ struct Cursor {
   Team& team;
   const Group& group;
   Desk<T>& desk;
+  const RunRows<T>* layers;
   const Mailboxes<T>& mailboxes;
   const Handover<T>& handover;
 
   const Block& block() const { return desk.walk.current(); }
   const Block& next_block() const { return desk.walk.upcoming(); }
   Range all_rows() const { return {0, block().rows}; }
+  Index tape_row(const Block& of) const { return group.first_row + of.first_row; }
   Range share(Index width) const { return share_of<T>(team, width); }
+
+  // Moves to the next block, if there is one and the call has not been interrupted.
+  bool advance() const { return !team.should_stop() && desk.walk.advance(); }
 
   // The block's rows on either side of a layer: values going forward, gradients going back.
   Matrix<T> below(const Layer& layer) const {
     return {desk.blocks[layer.level % 2], spread_stride<T>(layer.inputs)};
   }
   Matrix<T> above(const Layer& layer) const {
-    return {desk.blocks[(layer.level + 1) % 2], spread_stride<T>(layer.units)};
+    return {desk.blocks[(layer.level + 1) % 2], spread_stride<T>(layer.outputs)};
   }
 
-  // One row for each run.
-  Matrix<T> carry(Index layer) const {
-    return {desk.carries + layer * carry_size<T>(job),
-            spread_stride<T>(job.network.layers()[layer].units)};
+  // The block's input sums, or their gradients. With one gate they share the output's memory.
+  Matrix<T> sums(const Layer& layer) const {
+    if (layer.cell.gates == 1) return above(layer);
+    return {desk.gates, spread_stride<T>(room_for_sums<T>(layer))};
+  }
+
+  Exchange<T> exchange(Matrix<T> values, Index rows, Index width, int gates = 1) const {
+    return {team, mailboxes, values, rows, width, gates};
+  }
+
+  void draw_recurrent_dropout(const Layer& layer, Matrix<T> factors) const {
+    if (!factors) return;
+    draw_state_factors(Masks::of_state(job.dropout, layer.level, layer.reverse), factors, group,
+                       layer.outputs);
+  }
+
+  // Returns where the rows now are: `from`, if the layer's input has no dropout, or else `below`.
+  Matrix<const T> drop(const Layer& layer, Matrix<const T> from, Range columns) const {
+    if (!job.dropout.drops_input(layer.level)) return from;
+    drop_input(Masks::of_input(job.dropout, layer.level), below(layer), from, block(), columns);
+    return below(layer);
   }
 };
 
@@ -62,19 +102,27 @@ template <class T>
 class Driver {
  public:
   // `hands_over` is whether rows need room between stages.
-  void lay_out(Arena& arena, const Job& job, bool hands_over) {
+  void lay_out(Arena& arena, const Job& job, Direction direction, bool hands_over) {
     const Plan& plan = job.plan;
+    const std::vector<Layer>& layers = job.network.layers();
     const Index threads = plan.teams * plan.members;
-    const Index block_size = plan.block_rows * spread_stride<T>(job.network.widest());
+    const auto take_block = [&](Index width) {
+      return arena.take_matrix<T>(width ? plan.block_rows : 0, spread_stride<T>(width)).data;
+    };
+    Index gated = 0;
+    for (const Layer& layer : layers) {
+      if (layer.cell.gates > 1) gated = std::max(gated, room_for_sums<T>(layer));
+    }
     // Enough for every row of x and y, and of a few layers' tape.
     const Index spans = plan.prefetch ? 4 * plan.block_rows : 0;
-    desks_.clear(), teams_.clear();
+    desks_.clear(), run_rows_.clear(), teams_.clear();
     for (Index thread = 0; thread < threads; ++thread) {
       if (threads > 1) arena.take<char>(kPageBytes);  // Hardware prefetchers stop at a page's end.
       desks_.push_back({BlockWalk(arena, plan.block_rows),
                         Prefetcher(arena, spans),
-                        {arena.take<T>(block_size), arena.take<T>(block_size)},
-                        arena.take<T>(carry_size<T>(job) * job.network.layers().size())});
+                        {take_block(job.network.widest()), take_block(job.network.widest())},
+                        take_block(gated)});
+      for (const Layer& layer : layers) run_rows_.emplace_back(arena, job, layer, direction);
     }
     for (int team = 0; team < plan.teams; ++team) {
       teams_.push_back(
@@ -85,24 +133,28 @@ class Driver {
   // Each thread calls `before(everyone)`, `each(cursor)` for its team's groups, and
   // `after(everyone)`.
   template <class Before, class Each, class After>
-  void run(const Job& job, Before before, Each each, After after) const {
+  void run(const Job& job, const Interrupted& interrupted, Before before, Each each,
+           After after) const {
     const auto body = [&](Worker& worker) {
       before(worker.everyone);
       const int thread = worker.everyone.member();
       Desk<T> desk = desks_[thread];
+      const RunRows<T>* const layers = &run_rows_[thread * job.network.layers().size()];
       for (int team = worker.first_job; team < job.plan.teams; team += worker.job_stride) {
         const auto& [mailboxes, handover] = teams_[team];
         for (const Group& group : job.schedule.groups(team)) {
-          each(Cursor<T>{job, thread, team, worker.team, group, desk, mailboxes, handover});
+          if (worker.team.should_stop()) return;
+          each(Cursor<T>{job, thread, team, worker.team, group, desk, layers, mailboxes, handover});
         }
       }
       after(worker.everyone);
     };
-    run_in_teams(job.plan.teams, job.plan.members, std::cref(body));
+    run_in_teams(job.plan.teams, job.plan.members, std::cref(body), interrupted);
   }
 
  private:
   std::vector<Desk<T>> desks_;
+  std::vector<RunRows<T>> run_rows_;  // [thread][layer]
   std::vector<std::pair<Mailboxes<T>, Handover<T>>> teams_;
 };
 

@@ -9,8 +9,15 @@ namespace fastrnn {
 template <Isa kIsa, class T>
 Engine<T> compiled_engine() {
   using namespace FASTRNN_ISA;
-  return {[](Job& job, const ForwardCall<T>& call) { Forward<T>(job, call).run(); },
-          [](const Job& job, const BackwardCall<T>& call) { Backward<T>(job, call).run(); },
+  return {[](Job& job, const ForwardCall<T>& call, const Interrupted& interrupted) {
+            Forward<T>(job, call).run(interrupted);
+          },
+          [](const Job& job, const BackwardCall<T>& call, const Interrupted& interrupted) {
+            Backward<T>(job, call).run(interrupted);
+          },
+          [](const Job& job, const ForwardCall<T>& call) -> std::unique_ptr<Snapshot> {
+            return std::make_unique<PackedSnapshot<T>>(job, call);
+          },
           peak_flops<T>, cache_rate<T>};
 }
 

@@ -1,14 +1,18 @@
 // The way into the CPU kernels, and the one place that picks an instruction set.
 #pragma once
 
+#include <memory>
+
 #include "call.h"
+#include "runtime/threads.h"
 
 namespace fastrnn {
 
 template <class T>
 struct Engine {
-  void (*forward)(Job& job, const ForwardCall<T>& call);
-  void (*backward)(const Job& job, const BackwardCall<T>& call);
+  void (*forward)(Job& job, const ForwardCall<T>& call, const Interrupted& interrupted);
+  void (*backward)(const Job& job, const BackwardCall<T>& call, const Interrupted& interrupted);
+  std::unique_ptr<Snapshot> (*snapshot)(const Job& job, const ForwardCall<T>& call);
   double (*peak_flops)(int threads);
   double (*cache_rate)(int threads, Index bytes);
 };

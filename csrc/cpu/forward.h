@@ -6,10 +6,7 @@
 #include <array>
 #include <vector>
 
-#include "cpu/driver.h"
-#include "cpu/forward_weights.h"
-#include "cpu/pointwise.h"
-#include "cpu/tape.h"
+#include "cpu/forward_layer.h"
 
 namespace fastrnn::FASTRNN_ISA {
 
@@ -20,17 +17,14 @@ class Forward {
       : job_(job), call_(call), layers_(job.network.layers()) {
     if (call.save) job.tape = Arena::allocate([&](Arena& arena) { tape_.lay_out(arena, job); });
     workspace_ = Arena::allocate([&](Arena& arena) {
-      weights_.clear();
-      for (std::size_t i = 0; i < layers_.size(); ++i) {
-        weights_.emplace_back(arena, layers_[i], call.layers[i].weights, job.plan.packing[i]);
-      }
-      driver_.lay_out(arena, job, /*hands_over=*/!call.save);
+      if (!call.snapshot) own_weights_.lay_out(arena, job, call);
+      driver_.lay_out(arena, job, Direction::forward, /*hands_over=*/!call.save);
     });
   }
 
-  void run() const {
+  void run(const Interrupted& interrupted) const {
     driver_.run(
-        job_, [this](Team& everyone) { prepare(everyone); },
+        job_, interrupted, [this](Team& everyone) { prepare(everyone); },
         [this](const Cursor<T>& at) {
           for (const Pass& pass : job_.network.passes()) run_pass(at, pass);
         },
@@ -41,77 +35,43 @@ class Forward {
   void prepare(Team& everyone) const {
     touch_together(&job_.tape, everyone);
     clear_gaps(call_.y, job_.network.width(job_.network.levels()), job_.schedule, everyone);
-    for (std::size_t i = 0; i < layers_.size(); ++i) {
-      weights_[i].prepare(call_.layers[i].weights, share_of<T>(everyone, layers_[i].units));
-      if (call_.save) tape_.save_layer(job_, i, call_.layers[i], everyone);
-    }
+    own_weights_.prepare(job_, call_, everyone);
+    for (std::size_t i = 0; call_.save && i < layers_.size(); ++i)
+      tape_.save_layer(job_, i, call_.layers[i], everyone);
     everyone.meet();
+  }
+
+  ForwardLayer<T> part_in(const Cursor<T>& at, Index layer) const {
+    const auto* const snapshot = static_cast<const PackedSnapshot<T>*>(call_.snapshot);
+    return {at, layer, (snapshot ? snapshot->weights : own_weights_).layers[layer],
+            call_.layers[layer]};
   }
 
   void run_pass(const Cursor<T>& at, const Pass& pass) const {
     const Layer& bottom = layers_[pass.layers.begin];
     const Range inputs{0, bottom.inputs};
+    for (Index i = pass.layers.begin; i < pass.layers.end; ++i)
+      part_in(at, i).start(call_.sweeps_back);
     at.team.meet();  // The stage below has written all its output.
-    for (Index i = pass.layers.begin; i < pass.layers.end; ++i) start_layer(at, i);
     at.desk.walk.start(job_.schedule, at.group, bottom.reverse);
-    while (at.desk.walk.advance()) {
+    while (at.advance()) {
       gather(at.below(bottom), source(at, pass, at.block()), at.all_rows(), inputs);
       scatter(saved_x(at, pass, at.block()), at.below(bottom), at.team.share(at.block().rows),
               inputs);
       if (at.desk.prefetcher) plan_prefetches(at, pass);
       for (Index i = pass.layers.begin; i < pass.layers.end; ++i) {
-        run_layer(at, i);
+        const Layer& layer = layers_[i];
+        at.drop(layer, at.below(layer), {0, layer.inputs});
+        part_in(at, i).run(saved_rows(at, i), call_.sweeps_back);
         for (const BlockRows<T>& target : targets(at, pass, i)) {
-          scatter(target, at.above(layers_[i]), at.all_rows(), at.share(layers_[i].units));
+          scatter(target, at.above(layer), at.all_rows(), at.share(layer.outputs));
         }
       }
     }
   }
 
-  // The carry of a run is w_hh times its state, so a zero state needs no product.
-  void start_layer(const Cursor<T>& at, Index index) const {
-    const Layer& layer = layers_[index];
-    const auto& arrays = call_.layers[index];
-    const Range units = at.share(layer.units);
-    const Matrix<T> h = at.above(layer), carry = at.carry(index);
-    for (Index i = 0; i < at.group.size; ++i) {
-      const Run& run = at.group.runs[i];
-      const T* given = state_of(run, arrays.initial_state, run.takes_state(layer.reverse));
-      layer.has_state ? copy_row(h[i], given, {0, layer.units}) : clear_padded(carry[i], units);
-      if (run.length == 0) copy_row(arrays.final_state[run.sequence], given, units);
-    }
-    if (!layer.has_state) return;
-    weights_[index].w_hh.apply(
-        {h, {}, carry, at.group.size, layer.units, units, at.desk.prefetcher});
-  }
-
-  void run_layer(const Cursor<T>& at, Index index) const {
-    const Layer& layer = layers_[index];
-    const ForwardWeights<T>& weights = weights_[index];
-    const Range units = at.share(layer.units);
-    const Matrix<T> output = at.above(layer), carry = at.carry(index);
-    const auto activate = pointwise<T>(layer.activation).forward;
-    Prefetcher& prefetcher = at.desk.prefetcher;
-
-    weights.w_ih.apply({at.below(layer),
-                        {weights.bias, 0},
-                        output,
-                        at.block().rows,
-                        layer.inputs,
-                        units,
-                        prefetcher});
-    for (const Step& step : at.block()) {
-      const Matrix<T> h = output.from(step.row);
-      activate(h, carry, step.runs, units);
-      weights.w_hh.apply(
-          {h, {}, carry, step.continuing(), layer.units, units, prefetcher, step.is_odd()},
-          Exchange<T>(at.team, at.mailboxes, h, step.runs, layer.units));
-      for (Index i = step.continuing(); i < step.runs; ++i) {
-        const Run& run = at.group.runs[i];
-        if (run.leaves(layer.reverse))
-          copy_row(call_.layers[index].final_state[run.sequence], h[i], units);
-      }
-    }
+  SavedRows<T> saved_rows(const Cursor<T>& at, Index layer) const {
+    return call_.save ? tape_.layers[layer].rows.from(at.tape_row(at.block())) : SavedRows<T>{};
   }
 
   // What this block will write, then what the next will read and save.
@@ -120,7 +80,7 @@ class Forward {
     prefetcher.clear();
     for (Index i = pass.layers.begin; i < pass.layers.end; ++i) {
       for (const BlockRows<T>& target : targets(at, pass, i)) {
-        prefetch_later(prefetcher, target, at.all_rows(), at.share(layers_[i].units));
+        prefetch_later(prefetcher, target, at.all_rows(), at.share(layers_[i].outputs));
       }
     }
     const Block& next = at.next_block();
@@ -159,7 +119,7 @@ class Forward {
   const std::vector<Layer>& layers_;
   Tape<T> tape_;
   Buffer workspace_;
-  std::vector<ForwardWeights<T>> weights_;
+  StackWeights<T> own_weights_;  // Empty if the call has a snapshot.
   Driver<T> driver_;
 };
 

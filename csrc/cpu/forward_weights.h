@@ -1,5 +1,7 @@
-// One layer's weights as the forward products use them: packed, or read where the caller has them.
+// A stack's weights as the forward products use them: packed, or read where the caller has them.
 #pragma once
+
+#include <vector>
 
 #include "call.h"
 #include "cpu/dots.h"
@@ -11,48 +13,91 @@ namespace fastrnn::FASTRNN_ISA {
 template <class T>
 class ForwardMatrix {
  public:
-  ForwardMatrix(Arena& arena, Matrix<const T> given, Index units, Index depth, bool packed)
+  ForwardMatrix() = default;
+  ForwardMatrix(Arena& arena, Matrix<const T> given, Index sums, Index depth, bool packed)
       : given_(given),
+        sums_(sums),
         depth_(depth),
-        packed_(packed ? take_panels<T>(arena, depth, units) : Panels<T>{}) {}
+        packed_(packed ? take_panels<T>(arena, depth, sums) : Panels<T>{}) {}
 
-  void prepare(Range units) const {
-    if (packed_) pack_transposed(packed_, given_, depth_, units);
+  void prepare(const Team& everyone) const {
+    if (packed_) pack_transposed(packed_, given_, depth_, share_of<T>(everyone, sums_));
   }
 
-  void apply(const Product<T>& product) const {
-    packed_ ? multiply(product, packed_) : multiply_by_dots(product, given_);
+  // The product's own columns are ignored.
+  FASTRNN_INLINE void apply(Product<T> product, const Spans& columns) const {
+    columns.for_each(product.right_to_left, [&](Range span) FASTRNN_INLINE_LAMBDA {
+      product.columns = span;
+      packed_ ? multiply(product, packed_) : multiply_by_dots(product, given_);
+    });
   }
 
-  void apply(const Product<T>& product, const Exchange<T>& operand) const {
-    if (packed_) return operand.complete_and_multiply(product, packed_);
+  FASTRNN_INLINE void apply(const Product<T>& product, const Spans& columns,
+                            Exchange<T> operand) const {
+    if (packed_ && operand.is_shared()) return operand.multiply_in_parts(product, columns, packed_);
     operand.complete();
-    multiply_by_dots(product, given_);
+    apply(product, columns);
   }
 
  private:
   Matrix<const T> given_;
-  Index depth_;
+  Index sums_ = 0, depth_ = 0;
   Panels<T> packed_;
 };
 
 template <class T>
 struct ForwardWeights {
   ForwardWeights(Arena& arena, const Layer& layer, const Weights<const T>& given, Packing packing)
-      : w_ih(arena, given.w_ih, layer.units, layer.inputs, packing.w_ih),
-        w_hh(arena, given.w_hh, layer.units, layer.units, packing.w_hh),
-        bias(arena.take<T>(layer.units)) {}
+      : w_ih(arena, given.w_ih, layer.sums(), layer.inputs, packing.w_ih),
+        w_hh(arena, given.w_hh, layer.sums_from_h(), layer.outputs, packing.w_hh),
+        input_bias{arena.take<T>(layer.sums()), 0},
+        recurrent_bias{layer.cell.scales_last_sum ? arena.take<T>(layer.sums()) : nullptr, 0} {
+    if (!layer.has_inner_product()) return;
+    inner = {arena, layer.projects ? given.w_hr : given.w_hh.from(layer.sums_from_h()),
+             layer.outputs, layer.units, packing.inner};
+  }
 
-  void prepare(const Weights<const T>& given, Range units) const {
-    w_ih.prepare(units);
-    w_hh.prepare(units);
-    for (Index i = units.begin; i < units.end; ++i) {
-      bias[i] = (given.b_ih ? given.b_ih[i] : 0) + (given.b_hh ? given.b_hh[i] : 0);
+  void prepare(const Layer& layer, const Weights<const T>& given, const Team& everyone) const {
+    for (const ForwardMatrix<T>* matrix : {&w_ih, &w_hh, &inner}) matrix->prepare(everyone);
+    const Range share = share_of<T>(everyone, layer.sums());
+    copy_row(input_bias.data, given.b_ih, share);
+    if (recurrent_bias) return copy_row(recurrent_bias.data, given.b_hh, share);
+    for (Index i = share.begin; given.b_hh && i < share.end; ++i) input_bias[0][i] += given.b_hh[i];
+  }
+
+  ForwardMatrix<T> w_ih, w_hh, inner;
+  // One row, repeated. Where the cell allows, the first is the sum of both and the second is empty.
+  Matrix<T> input_bias, recurrent_bias;
+};
+
+template <class T>
+struct StackWeights {
+  void lay_out(Arena& arena, const Job& job, const ForwardCall<T>& call) {
+    layers.clear();
+    for (std::size_t i = 0; i < call.layers.size(); ++i) {
+      layers.emplace_back(arena, job.network.layers()[i], call.layers[i].weights,
+                          job.plan.packing[i]);
     }
   }
 
-  ForwardMatrix<T> w_ih, w_hh;
-  T* bias;  // The sum of both.
+  void prepare(const Job& job, const ForwardCall<T>& call, const Team& everyone) const {
+    for (std::size_t i = 0; i < layers.size(); ++i)
+      layers[i].prepare(job.network.layers()[i], call.layers[i].weights, everyone);
+  }
+
+  std::vector<ForwardWeights<T>> layers;
+};
+
+// Packed once, for many calls. The plan must pack every matrix.
+template <class T>
+struct PackedSnapshot : Snapshot {
+  PackedSnapshot(const Job& job, const ForwardCall<T>& call)
+      : memory(Arena::allocate([&](Arena& arena) { weights.lay_out(arena, job, call); })) {
+    run_in_teams(1, 1, [&](Worker& worker) { weights.prepare(job, call, worker.everyone); });
+  }
+
+  StackWeights<T> weights;
+  Buffer memory;
 };
 
 }  // namespace fastrnn::FASTRNN_ISA

@@ -34,8 +34,8 @@ void split_threads(Plan& plan, const CostModel& model, int threads, Index most_t
 Index affordable_teams(const Network& network, Index rows, Index element_bytes) {
   double weights = 0, states = 0;
   for (const Layer& layer : network.layers()) {
-    weights += 1.0 * layer.units * (layer.inputs + layer.units);
-    states += 1.0 * layer.units * rows;
+    weights += 1.0 * layer.sums() * (layer.inputs + layer.outputs);
+    states += 1.0 * (layer.outputs + layer.cell.kept * layer.units) * rows;
   }
   const double room = std::max({weights, states / 10, 4e6 / element_bytes});
   return 1 + static_cast<Index>(room / weights);
@@ -80,14 +80,15 @@ Plan make_plan(const Network& network, const Schedule& schedule, Index element_b
   plan.prefetch = overrides.prefetch.value_or(schedule.rows() > 4 * machine.l2_bytes / row_bytes);
 
   for (const Layer& layer : network.layers()) {
-    const auto packs = [&](Index rows, Index depth) {
+    const auto packs = [&](Index rows, Index sums, Index depth) {
       return depth < model.lanes() ||
-             overrides.pack.value_or(model.repays_packing(rows, layer.units, depth));
+             overrides.pack.value_or(model.repays_packing(rows, sums, depth));
     };
     // A first step from a zero state has no recurrent product.
     const Index recurrent_rows = schedule.rows() - (layer.has_state ? 0 : schedule.runs());
-    plan.packing.push_back(
-        {packs(schedule.rows(), layer.inputs), packs(recurrent_rows, layer.units)});
+    plan.packing.push_back({packs(schedule.rows(), layer.sums(), layer.inputs),
+                            packs(recurrent_rows, layer.sums_from_h(), layer.outputs),
+                            packs(schedule.rows(), layer.outputs, layer.units)});
   }
   return plan;
 }

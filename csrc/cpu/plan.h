@@ -18,7 +18,7 @@ struct Machine {
 
 // Whether the forward pass packs a layer's matrices, or reads them where they are.
 struct Packing {
-  bool w_ih, w_hh;
+  bool w_ih, w_hh, inner;
 };
 
 struct Plan {

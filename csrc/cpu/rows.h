@@ -71,6 +71,12 @@ FASTRNN_INLINE void copy_row(T* to, const std::remove_const_t<T>* from, Range co
                  [&](auto copy) { copy(to + columns.begin, from + columns.begin); });
 }
 
+// The same, into a row of our own.
+template <class T>
+FASTRNN_INLINE void start_row(T* to, const std::remove_const_t<T>* from, Range columns) {
+  from ? copy_row(to, from, columns) : clear_padded(to, columns);
+}
+
 // Either side is a Matrix or ScatteredRows.
 template <class To, class From>
 void copy_rows(To to, From from, Range rows, Range columns) {
@@ -108,7 +114,9 @@ const T* state_of(const Run& run, Matrix<const T> states, bool applies) {
 
 inline void touch_together(const Buffer* memory, Team& everyone) {
   if (!memory || !memory->is_fresh() || everyone.members() == 1) return;
-  memory->touch(everyone.member(), everyone.members());
+  const Index pieces = ceil_div(memory->size(), 256 << 20);  // Short enough to be interrupted.
+  for (Index piece = 0; piece < pieces && !everyone.should_stop(); ++piece)
+    memory->touch(everyone.member() * pieces + piece, everyone.members() * pieces);
   everyone.meet();
 }
 
@@ -124,7 +132,7 @@ void clear_gaps(const Result<T>& result, Index width, const Schedule& schedule, 
   const Index gap_rows = schedule.steps() * schedule.sequences() - schedule.rows();
   const Index stretches = std::clamp<Index>(gap_rows / (4 * gaps.size() + 1), 1, 64);
   const Index stretch = std::max<Index>(8, ceil_div(share.size(), stretches));
-  for (Index first = share.begin; first < share.end; first += stretch) {
+  for (Index first = share.begin; first < share.end && !everyone.should_stop(); first += stretch) {
     for (const Gap& gap : gaps) {
       const Index end = std::min({gap.steps.end, first + stretch, share.end});
       for (Index t = std::max(first, gap.steps.begin); t < end; ++t) {

@@ -8,87 +8,92 @@
 #include "call.h"
 #include "cpu/pack.h"
 #include "cpu/product.h"
+#include "runtime/threads.h"
 
 namespace fastrnn::FASTRNN_ISA {
 
-// A block's gradients of the sums z, and the units whose weights this thread is to update.
+// A block's gradients of a product's sums, and the sums whose weights this thread is to update.
 template <class T>
 struct SumsBlock {
   Matrix<const T> dz;
   Index rows;
-  Range units;
-  bool first;  // The first block starts the sums, so that they need no clearing.
+  Range sums;
+  bool first;  // The first block starts the totals, so that they need no clearing.
   Prefetcher& prefetcher;
 };
 
+// A contiguous array that teams add up in the end.
 template <class T>
-class WeightSums {
+struct Total {
+  T* data;
+  Index size;
+
+  // Adds a share of another team's total, or with none, clears that share.
+  void merge(const Total* other, const Team& everyone) const {
+    const auto [begin, end] = everyone.share(size, kLineElements<T>);
+    if (!other) return std::fill(data + begin, data + end, T{});
+    std::transform(data + begin, data + end, other->data + begin, data + begin, std::plus());
+  }
+};
+
+template <class T>
+class MatrixTotal : public Total<T> {
  public:
-  // The first team sums straight into the results; the others pass null.
-  WeightSums(Arena& arena, const Layer& layer, const Weights<T>* results)
-      : inputs_(layer.inputs),
-        units_(layer.units),
-        w_ih_(results ? results->w_ih : arena.take_matrix<T>(units_, inputs_)),
-        w_hh_(results ? results->w_hh : arena.take_matrix<T>(units_, units_)),
-        bias_(arena.take<double>(units_)),
-        edge_(arena.take_matrix<T>(units_, kLanes<T>)) {}
+  // Without a `result` to sum into, it takes memory of its own.
+  MatrixTotal(Arena& arena, T* result, Index rows, Index columns)
+      : Total<T>{result ? result : arena.take_matrix<T>(rows, columns).data, rows * columns},
+        columns_(columns),
+        edge_(arena.take_matrix<T>(columns % kLanes<T> ? rows : 0, kLanes<T>)) {}
 
-  void add_to_w_ih(const SumsBlock<T>& block, Panels<T> x) const {
-    add_product(w_ih_, inputs_, block, x);
-  }
-  void add_to_w_hh(const SumsBlock<T>& block, Panels<T> previous_h) const {
-    add_product(w_hh_, units_, block, previous_h);
-  }
-
-  void add_to_bias(const SumsBlock<T>& block) const {
-    const auto& [dz, rows, units, first, prefetcher] = block;
-    if (first) std::fill(bias_ + units.begin, bias_ + units.end, 0.0);
-    for (Index unit = units.begin; unit < units.end; unit += kLanes<T>) {
-      const Vec<T> sums = column_sums(dz.from(0, unit), rows);
-      for (Index i = 0; i < std::min(kLanes<T>, units.end - unit); ++i) bias_[unit + i] += sums[i];
-    }
-  }
-
-  void clear(Range units) const {
-    std::fill(w_ih_[units.begin], w_ih_[units.end], T{});
-    std::fill(w_hh_[units.begin], w_hh_[units.end], T{});
-    std::fill(bias_ + units.begin, bias_ + units.end, 0.0);
-  }
-
-  void add(const WeightSums& other, Range units) const {
-    add_elements(w_ih_[units.begin], other.w_ih_[units.begin], units.size() * inputs_);
-    add_elements(w_hh_[units.begin], other.w_hh_[units.begin], units.size() * units_);
-    add_elements(bias_ + units.begin, other.bias_ + units.begin, units.size());
-  }
-
-  void write_bias(T* gradient, Range units) const {
-    if (gradient) std::copy(bias_ + units.begin, bias_ + units.end, gradient + units.begin);
-  }
-
- private:
-  // sums[unit][column] += dz[row][unit] * operand[row][column], over the rows.
-  void add_product(Matrix<T> sums, Index columns, const SumsBlock<T>& block,
-                   Panels<T> operand) const {
-    const auto& [dz, rows, units, first, prefetcher] = block;
-    const Matrix<const T> a = dz.from(0, units.begin);
-    const Matrix<T> c = sums.from(units.begin);
-    const Index whole = columns / kLanes<T> * kLanes<T>;
+  // total[sum][column] += dz[row][sum] * operand[row][column], over the rows.
+  void add(const SumsBlock<T>& block, Panels<T> operand) const {
+    const auto& [dz, rows, sums, first, prefetcher] = block;
+    const Matrix<const T> a = dz.from(0, sums.begin);
+    const Matrix<T> c = Matrix<T>{this->data, columns_}.from(sums.begin);
+    const Index whole = columns_ / kLanes<T> * kLanes<T>;
     multiply<Left::transposed>(
-        Product<T>{a, first ? Matrix<T>{} : c, c, units.size(), rows, {0, whole}, prefetcher},
+        Product<T>{a, first ? Matrix<T>{} : c, c, sums.size(), rows, {0, whole}, prefetcher},
         operand);
-    if (whole == columns) return;
-    // The sums have no padding, so their last part-vector takes a detour.
-    const Matrix<T> edge = edge_.from(units.begin);
+    if (whole == columns_) return;
+    // The total has no padding, so its last part-vector takes a detour.
+    const Matrix<T> edge = edge_.from(sums.begin);
     multiply<Left::transposed>(
-        Product<T>{a, {}, edge, units.size(), rows, {0, kLanes<T>}, prefetcher},
+        Product<T>{a, {}, edge, sums.size(), rows, {0, kLanes<T>}, prefetcher},
         operand.from(0, whole));
-    for (Index unit = 0; unit < units.size(); ++unit) {
-      for (Index column = whole; column < columns; ++column) {
-        c[unit][column] = edge[unit][column - whole] + (first ? 0 : c[unit][column]);
+    for (Index sum = 0; sum < sums.size(); ++sum) {
+      for (Index column = whole; column < columns_; ++column) {
+        c[sum][column] = edge[sum][column - whole] + (first ? 0 : c[sum][column]);
       }
     }
   }
 
+ private:
+  Index columns_;
+  Matrix<T> edge_;
+};
+
+// In float32, the error of a sum over thousands of blocks would show.
+template <class T>
+class BiasTotal : public Total<double> {
+ public:
+  BiasTotal(Arena& arena, Index sums) : Total{arena.take<double>(sums), sums} {}
+
+  void add(const SumsBlock<T>& block) const {
+    const auto& [dz, rows, sums, first, prefetcher] = block;
+    if (first) std::fill(data + sums.begin, data + sums.end, 0.0);
+    for (Index sum = sums.begin; sum < sums.end; sum += kLanes<T>) {
+      const Vec<T> part = column_sums(dz.from(0, sum), rows);
+      for (Index i = 0; i < std::min(kLanes<T>, sums.end - sum); ++i) data[sum + i] += part[i];
+    }
+  }
+
+  void write(const Layer& layer, const Weights<T>& gradients) const {
+    std::copy_n(data, layer.sums(), gradients.b_hh);
+    std::copy_n(data, layer.sums(), gradients.b_ih);
+    std::copy_backward(data + layer.sums(), data + size, gradients.b_ih + layer.sums());
+  }
+
+ private:
   static Vec<T> column_sums(Matrix<const T> a, Index rows) {
     Vec<T> sums[4] = {};
     Index row = 0;
@@ -99,16 +104,25 @@ class WeightSums {
     for (; row < rows; ++row) sums[0] += load(a[row]);
     return (sums[0] + sums[1]) + (sums[2] + sums[3]);
   }
+};
 
-  template <class U>
-  static void add_elements(U* __restrict to, const U* __restrict from, Index count) {
-    for (Index i = 0; i < count; ++i) to[i] += from[i];
+template <class T>
+struct WeightSums {
+  // The first team sums straight into the results; the others pass empty ones.
+  WeightSums(Arena& arena, const Layer& layer, const Weights<T>& results)
+      : w_ih(arena, results.w_ih.data, layer.sums(), layer.inputs),
+        w_hh(arena, results.w_hh.data, layer.sums(), layer.outputs),
+        w_hr(arena, results.w_hr.data, layer.projects ? layer.outputs : 0, layer.units),
+        bias(arena, layer.sum_gradients() * layer.units) {}
+
+  void merge(const WeightSums* other, const Team& everyone) const {
+    for (const auto matrix : {&WeightSums::w_ih, &WeightSums::w_hh, &WeightSums::w_hr})
+      (this->*matrix).merge(other ? &(other->*matrix) : nullptr, everyone);
+    bias.merge(other ? &other->bias : nullptr, everyone);
   }
 
-  Index inputs_, units_;
-  Matrix<T> w_ih_, w_hh_;
-  double* bias_;  // In float32, the error of a sum over thousands of blocks would show.
-  Matrix<T> edge_;
+  MatrixTotal<T> w_ih, w_hh, w_hr;
+  BiasTotal<T> bias;
 };
 
 }  // namespace fastrnn::FASTRNN_ISA

@@ -34,6 +34,7 @@ class Buffer {
 
   char* data() const { return start_ + -reinterpret_cast<std::uintptr_t>(start_) % kCacheLine; }
 
+  Index size() const { return bytes_; }
   bool is_fresh() const { return fresh_; }  // Whether its pages are new to the process.
 
   // Faults in one share of a fresh buffer. Left to chance, threads that write

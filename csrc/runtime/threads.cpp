@@ -2,6 +2,9 @@
 
 #include <pthread.h>
 
+#include <cfenv>
+#include <chrono>
+#include <optional>
 #include <thread>
 #include <vector>
 
@@ -54,6 +57,39 @@ int thread_limit() {
 
 void set_thread_limit(int threads) { chosen_limit.store(threads, std::memory_order_relaxed); }
 
+// Passes the calling thread's answers on to the others.
+class Watch {
+ public:
+  explicit Watch(const Interrupted& interrupted) : interrupted_(interrupted) {
+    std::fegetenv(&usual_mode_);
+  }
+
+  bool is_interrupted() {
+    if (stopped_.load(std::memory_order_relaxed)) return true;
+    if (std::this_thread::get_id() != caller_ || Clock::now() < due_) return false;
+    std::fenv_t flushing;
+    std::fegetenv(&flushing);
+    std::fesetenv(&usual_mode_);  // Asking may run the user's signal handlers.
+    stopped_ = interrupted_();
+    std::fesetenv(&flushing);
+    due_ = Clock::now() + kInterval;
+    return stopped_;
+  }
+
+ private:
+  using Clock = std::chrono::steady_clock;
+  // Beside a busy Python thread, each question waits 5 ms for the GIL.
+  static constexpr std::chrono::milliseconds kInterval{200};
+
+  const Interrupted& interrupted_;
+  const std::thread::id caller_ = std::this_thread::get_id();
+  Clock::time_point due_ = Clock::now() + kInterval;
+  std::fenv_t usual_mode_;
+  std::atomic<bool> stopped_{false};
+};
+
+bool Team::is_interrupted() const { return watch_->is_interrupted(); }
+
 void Team::wait_for_others() const {
   // Past this, the awaited thread is probably waiting for our core.
   constexpr int kPatientSpins = 1000;
@@ -63,6 +99,8 @@ void Team::wait_for_others() const {
       if (spins < kPatientSpins) {
         ++spins;
         spin_pause();
+      } else if (should_stop()) {
+        return;
       } else {
         std::this_thread::yield();
       }
@@ -70,17 +108,22 @@ void Team::wait_for_others() const {
   }
 }
 
-void run_in_teams(int jobs, int members, const std::function<void(Worker&)>& body) {
+void run_in_teams(int jobs, int members, const std::function<void(Worker&)>& body,
+                  const Interrupted& interrupted) {
   const int wanted = jobs * members == 1 ? 1 : std::min(jobs * members, thread_limit());
   std::vector<Team::Arrivals> arrivals(wanted > 1 ? 2 * wanted : 0);
+  std::optional<Watch> watching;
+  Watch* const watch = interrupted ? &watching.emplace(interrupted) : nullptr;
   const auto work = [&](int thread, int granted) {
     const int teams = std::min(jobs, granted), size = granted / teams, team = thread / size;
     if (team >= teams) return;
-    Worker worker{Team(arrivals.data(), thread, teams * size),
-                  Team(size > 1 ? &arrivals[wanted + team * size] : nullptr, thread % size, size),
-                  team, teams};
+    Worker worker{
+        Team(arrivals.data(), thread, teams * size, watch),
+        Team(size > 1 ? &arrivals[wanted + team * size] : nullptr, thread % size, size, watch),
+        team, teams};
     const FlushSubnormals flush;
     body(worker);
+    if (watch) worker.everyone.meet();  // The calling thread keeps watch until all are done.
   };
   if (wanted == 1) return work(0, 1);
   run_on_pool(wanted, work);

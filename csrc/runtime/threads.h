@@ -17,6 +17,11 @@ int thread_limit();
 // Zero hands the choice back to OpenMP.
 void set_thread_limit(int threads);
 
+// Asked now and then, on the calling thread, whether to abandon the work. It may be empty.
+using Interrupted = std::function<bool()>;
+
+class Watch;
+
 // One thread's place among threads that wait for each other.
 class Team {
  public:
@@ -25,8 +30,8 @@ class Team {
     std::atomic<std::uint64_t> count{0};
   };
 
-  Team(Arrivals* arrivals, int member, int members)
-      : arrivals_(arrivals), member_(member), members_(members) {}
+  Team(Arrivals* arrivals, int member, int members, Watch* watch)
+      : arrivals_(arrivals), member_(member), members_(members), watch_(watch) {}
 
   int member() const { return member_; }
   int members() const { return members_; }
@@ -51,15 +56,20 @@ class Team {
   }
   void meet() { arrive(), wait(); }
 
+  // Once this is true, meetings wait for nobody and results are rubbish.
+  bool should_stop() const { return watch_ && is_interrupted(); }
+
   [[gnu::always_inline]] void prefetch_arrivals() const {
     for (int other = 0; other < members_; ++other) __builtin_prefetch(&arrivals_[other]);
   }
 
  private:
   void wait_for_others() const;
+  bool is_interrupted() const;
 
   Arrivals* arrivals_;
   int member_, members_;
+  Watch* watch_;
   std::uint64_t meetings_ = 0;
 };
 
@@ -71,6 +81,7 @@ struct Worker {
 
 // Runs `body` on a team of `members` threads for each job. If fewer threads can be had, teams
 // shrink and then take several jobs. Subnormal numbers count as zero inside; `body` must not throw.
-void run_in_teams(int jobs, int members, const std::function<void(Worker&)>& body);
+void run_in_teams(int jobs, int members, const std::function<void(Worker&)>& body,
+                  const Interrupted& interrupted = {});
 
 }  // namespace fastrnn

@@ -1,5 +1,5 @@
 from enum import Enum
-from typing import Any
+from typing import Any, type_check_only
 
 from ._arrays import NumPyArray
 from ._call import Arguments, States
@@ -35,6 +35,15 @@ class Plan:
     block_rows: int
     prefetch: bool
     packed: list[tuple[bool, bool]]
+
+@type_check_only
+class Stream:
+    def __init__(self, settings: Settings, arguments: Arguments, /) -> None: ...
+    def step(self, x: NumPyArray, /) -> NumPyArray: ...
+    def run(self, x: NumPyArray, /) -> NumPyArray: ...
+
+class Float32Stream(Stream): ...
+class Float64Stream(Stream): ...
 
 def forward(
     settings: Settings, arguments: Arguments, batch_first: bool, sequences: bool, save: bool, /

@@ -89,16 +89,16 @@ def _restarts_in_reverse(counts: NumPyArray, cuts: NumPyArray) -> NumPyArray:
 
 def _drop_input(dropout: Dropout, level: int, x: NumPyArray) -> NumPyArray:
     """It is linear, so it serves the gradient too."""
-    if level == 0 or not dropout.between_levels:
+    if dropout.first_level + level == 0 or not dropout.between_levels:
         return x
-    steps, sequences, features = np.indices(x.shape, np.int64, sparse=True)
+    steps, sequences, features = np.ix_(*map(np.arange, x.shape))
     mask = dropout.input_mask(level, steps, sequences, features)
     dropped: NumPyArray = x * mask * scale_of(dropout.between_levels)
     return dropped
 
 
 def _recurrent_factors(dropout: Dropout, level: int, reverse: bool, h: NumPyArray) -> NumPyArray:
-    sequences, features = np.indices(h.shape, np.int64, sparse=True)
+    sequences, features = np.ix_(*map(np.arange, h.shape))
     mask = dropout.recurrent_mask(level, reverse, sequences, features)
     factors: NumPyArray = mask.astype(h.dtype) * scale_of(dropout.recurrent)
     return factors
