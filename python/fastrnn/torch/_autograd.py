@@ -1,0 +1,175 @@
+"""Joins the kernels to autograd, by the cheapest route that the moment allows.
+
+Plain eager calls reach the kernels directly, since the dispatcher would cost several times what
+a small call does. Tracers and tensor subclasses get the operators. torch.func gets them wrapped
+in `_Forward` and `_Backward`. What the kernels cannot derive comes from the composed version.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from . import _composed, _kernels, _operators
+from ._call import Spec, Steps, Tensors
+from ._internals import has_memory, in_forward_mode, in_transform, is_observed
+from ._packing import run_padded
+
+_PLAIN = frozenset({Tensor, torch.nn.Parameter})
+_STEPS = len(Steps._fields)
+
+
+def run(spec: Spec, steps: Steps, inputs: Tensors) -> Tensors:
+    save = torch.is_grad_enabled() and any([tensor.requires_grad for tensor in inputs])  # noqa: C419
+    if spec.checkpoint and steps.batch_sizes is not None:
+        if save:
+            return run_padded(run, spec, steps, inputs)
+        spec = spec._replace(checkpoint=0)
+    outputs: Tensors
+    if _is_plain(inputs):
+        if not save:
+            return _kernels.forward(spec, steps, inputs, False)[0]
+        outputs = _Eager.apply(spec, steps, *inputs)
+    elif in_forward_mode():
+        _Forward.apply(spec, steps, False, *map(Tensor.detach, inputs))  # For its checks.
+        outputs = _composed.forward(spec, steps, inputs)
+    elif in_transform():
+        outputs = _Forward.apply(spec, steps, save, *inputs)[:-1]
+    else:
+        # An exported program mostly infers. If it is trained, its backward makes the tape.
+        save &= torch.compiler.is_dynamo_compiling() or not torch.compiler.is_exporting()
+        outputs = _operators.forward(list(inputs), save, *spec, *steps)[:-1]
+    return outputs
+
+
+def _is_plain(tensors: Tensors) -> bool:
+    return not is_observed() and _PLAIN.issuperset(map(type, tensors)) and not tensors[0].is_meta
+
+
+def _save(ctx: Any, spec: Spec, steps: Steps, inputs: Tensors, *more: Tensor | None) -> None:
+    ctx.spec, ctx.input_count = spec, len(inputs)
+    ctx.set_materialize_grads(False)
+    ctx.save_for_backward(*steps, *inputs, *more)
+
+
+def _load(ctx: Any) -> tuple[Spec, Steps, Tensors, Sequence[Any]]:
+    saved, end = ctx.saved_tensors, _STEPS + ctx.input_count
+    return ctx.spec, Steps(*saved[:_STEPS]), saved[_STEPS:end], saved[end:]
+
+
+def _gradients(ctx: Any, doutputs: Sequence[Tensor | None], input_grad: bool) -> Sequence[Any]:
+    spec, steps, inputs, (handle,) = _load(ctx)
+    given = [gradient for gradient in doutputs if gradient is not None]
+    readable = all(map(has_memory, given))
+    if readable and not torch.is_grad_enabled() and _is_plain([handle, *given]):
+        gradients = _kernels.backward(spec, steps, inputs, handle, doutputs, input_grad)
+    elif in_forward_mode() or not readable:
+        gradients = _composed.backward(spec, steps, inputs, doutputs, input_grad)
+    else:
+        gradients = _Backward.apply(spec, steps, input_grad, handle, *doutputs, *inputs)
+    return gradients if input_grad else (None, *gradients)
+
+
+class _Eager(torch.autograd.Function):  # type: ignore[misc]
+    """It has no `setup_context`, for which `apply` would inspect a signature at every call."""
+
+    @staticmethod
+    def forward(ctx: Any, spec: Spec, steps: Steps, *inputs: Tensor) -> tuple[Tensor, ...]:
+        outputs, tape = _kernels.forward(spec, steps, inputs, True)
+        _save(ctx, spec, steps, inputs, _kernels.handle_for(tape, inputs[0]))
+        return tuple(outputs)
+
+    @staticmethod
+    def backward(ctx: Any, *doutputs: Tensor | None) -> tuple[Any, ...]:
+        return None, None, *_gradients(ctx, doutputs, ctx.needs_input_grad[2])
+
+
+class _Forward(torch.autograd.Function):  # type: ignore[misc]
+    @staticmethod
+    def forward(spec: Spec, steps: Steps, save: bool, *inputs: Tensor) -> tuple[Tensor, ...]:
+        return tuple(_operators.forward(list(inputs), save, *spec, *steps))
+
+    @staticmethod
+    def setup_context(ctx: Any, inputs: Sequence[Any], output: Tensors) -> None:
+        spec, steps, _, *tensors = inputs
+        ctx.mark_non_differentiable(output[-1])
+        _save(ctx, spec, steps, tensors, output[-1])
+
+    @staticmethod
+    def backward(ctx: Any, *doutputs: Tensor | None) -> tuple[Any, ...]:
+        return None, None, None, *_gradients(ctx, doutputs[:-1], ctx.needs_input_grad[3])
+
+    @staticmethod
+    def vmap(info: Any, axes: Any, spec: Spec, steps: Steps, _: bool, *inputs: Tensor) -> Any:
+        # Stacking the handles would lose their tapes, so none is made.
+        return _loop(_Forward.apply, info.batch_size, axes, spec, steps, False, *inputs)
+
+
+class _Backward(torch.autograd.Function):  # type: ignore[misc]
+    """First gradients from the kernels, as a node that can be differentiated in turn."""
+
+    @staticmethod
+    def forward(
+        spec: Spec, steps: Steps, input_grad: bool, handle: Tensor, *tensors: Any
+    ) -> tuple[Tensor, ...]:
+        doutputs, inputs = _split_gradients(spec, tensors)
+        return tuple(_operators.backward(inputs, handle, doutputs, input_grad, *spec, *steps))
+
+    @staticmethod
+    def setup_context(ctx: Any, inputs: Sequence[Any], output: Tensors) -> None:
+        spec, steps, ctx.input_grad, _, *tensors = inputs
+        doutputs, primals = _split_gradients(spec, tensors)
+        _save(ctx, spec, steps, primals, *doutputs)
+
+    @staticmethod
+    def backward(ctx: Any, *cotangents: Tensor | None) -> tuple[Any, ...]:
+        spec, steps, inputs, doutputs = _load(ctx)
+        places = range(len(doutputs))
+
+        def first_gradients(given: dict[int, Tensor], inputs: Tensors) -> Tensors:
+            return _composed.backward(
+                spec, steps, inputs, [*map(given.get, places)], ctx.input_grad
+            )
+
+        given = {place: doutputs[place] for place in places if doutputs[place] is not None}
+        gradients, pull_back = torch.func.vjp(first_gradients, given, inputs)
+        dgiven, dinputs = pull_back(_composed.zeros_for_none(cotangents, gradients))
+        return None, None, None, None, *map(dgiven.get, places), *dinputs
+
+    @staticmethod
+    def vmap(info: Any, axes: Any, *arguments: Any) -> Any:
+        return _loop(_Backward.apply, info.batch_size, axes, *arguments)
+
+
+def _split_gradients(spec: Spec, tensors: Sequence[Any]) -> tuple[list[Any], list[Tensor]]:
+    outputs = 3 if spec.kind == "lstm" else 2
+    return list(tensors[:outputs]), list(tensors[outputs:])
+
+
+def _loop(apply: Callable[..., Tensors], size: int, axes: Any, *arguments: Any) -> Any:
+    """A rule for vmap: one call of the kernels for each index."""
+
+    def pick(value: Any, axis: Any, index: int) -> Any:
+        if isinstance(value, Steps):
+            return Steps(*(pick(*pair, index) for pair in zip(value, axis, strict=True)))
+        return value.select(axis, index) if isinstance(axis, int) else value
+
+    pairs = list(zip(arguments, axes, strict=True))
+    results = [apply(*(pick(*pair, index) for pair in pairs)) for index in range(size)]
+    return tuple(map(torch.stack, zip(*results, strict=True))), 0
+
+
+def _save_operator(ctx: Any, inputs: Sequence[Any], output: Tensors) -> None:
+    tensors, save, *fields = inputs
+    _Forward.setup_context(ctx, (*_operators.read_call(fields), save, *tensors), output)
+
+
+def _differentiate_operator(ctx: Any, doutputs: Sequence[Tensor | None]) -> tuple[Any, ...]:
+    wanted, *others = ctx.needs_input_grad
+    return list(_gradients(ctx, doutputs[:-1], wanted[0])), *[None] * len(others)
+
+
+_operators.forward.register_autograd(_differentiate_operator, setup_context=_save_operator)

@@ -1,0 +1,158 @@
+"""From a module's arguments to a call, and from its outputs to what torch.nn returns."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+from torch.nn.utils.rnn import PackedSequence
+
+from .._host import to_numpy
+from .._layers import Kind, describe
+from ._autocast import run_autocast
+from ._call import Run, Spec, Steps, Tensors
+from ._internals import in_autocast
+
+_KINDS: dict[str, Kind] = {"RNN_TANH": "tanh", "RNN_RELU": "relu", "GRU": "gru", "LSTM": "lstm"}
+_SEEDS = 2**63 - 1
+
+
+def run_tensor(
+    module: Any, run: Run, x: Tensor, hx: Any, lengths: Any, mask: Any, reset: Any
+) -> tuple[Tensor, Any]:
+    rank = x.dim()
+    if rank not in (2, 3):
+        raise ValueError(f"input has shape {list(x.shape)}; expected it to be 2D or 3D")
+    if lengths is not None:
+        if mask is not None:
+            raise ValueError("both lengths and mask were given; expected at most one of them")
+        lengths = _as_tensor(lengths, "lengths", "cpu")
+    mask = None if mask is None else _as_tensor(mask, "mask", x.device)
+    reset = None if reset is None else _as_tensor(reset, "reset", x.device)
+    state = () if hx is None else _read_state(module, hx, rank)
+    if rank == 3:
+        batch_first = module.batch_first
+        batch = x.shape[0 if batch_first else 1]
+        y, *state = _run(module, run, x, state, batch, batch_first, lengths, mask, reset, None)
+        return y, _write_state(state)
+
+    lengths = None if lengths is None else torch.atleast_1d(lengths)
+    mask, reset = (None if flags is None else flags[..., None] for flags in (mask, reset))
+    state = [part[:, None] for part in state]
+    y, *state = _run(module, run, x[:, None], state, 1, False, lengths, mask, reset, None)
+    return y.squeeze(1), _write_state([part.squeeze(1) for part in state])
+
+
+def run_packed(module: Any, run: Run, packed: PackedSequence, hx: Any) -> tuple[Any, Any]:
+    x, batch_sizes, order, inverse = packed
+    state, batch = (), None
+    if hx is not None:
+        state = _read_state(module, hx, 3)
+        batch = state[0].shape[1] if torch.compiler.is_compiling() else int(batch_sizes[0])
+    y, *state = _run(module, run, x, state, batch, False, None, None, None, batch_sizes, order)
+    if inverse is not None:
+        state = [part.index_select(1, inverse) for part in state]
+    return PackedSequence(y, batch_sizes, order, inverse), _write_state(state)
+
+
+def _run(
+    module: Any,
+    run: Run,
+    x: Tensor,
+    state: Tensors,
+    batch: int | None,
+    batch_first: bool,
+    lengths: Tensor | None,
+    mask: Tensor | None,
+    reset: Tensor | None,
+    batch_sizes: Tensor | None,
+    order: Tensor | None = None,
+) -> Tensors:
+    # Read afresh, for parametrizations, pruning, weight dropout and functional_call.
+    weights = [getattr(module, name) for name in module._flat_weights_names]
+    autocast = in_autocast()
+    _check_input(module, x, weights[0], batch_sizes, autocast)
+    if state:
+        _check_state(module, state, x, batch, autocast)
+        if order is not None:
+            state = [part.index_select(1, order) for part in state]
+
+    dropout = recurrent_dropout = 0.0
+    if module.training:
+        dropout = module.dropout if module.num_layers > 1 else 0.0
+        recurrent_dropout = module.recurrent_dropout
+    # A tensor from PyTorch's generator, so that a CUDA graph draws new masks at each replay.
+    seed = torch.randint(_SEEDS, (1,), device=x.device) if dropout or recurrent_dropout else None
+    spec = Spec(
+        _KINDS[module.mode],
+        module.bias,
+        module.proj_size > 0,
+        bool(module.bidirectional),
+        batch_first,
+        len(state),
+        dropout,
+        recurrent_dropout,
+        module.checkpoint or 0,
+    )
+    steps, inputs = Steps(lengths, mask, reset, batch_sizes, seed), [x, *state, *weights]
+    return run_autocast(run, spec, steps, inputs) if autocast else run(spec, steps, inputs)
+
+
+def _as_tensor(value: Any, name: str, device: Any) -> Tensor:
+    if isinstance(value, Tensor):
+        return value
+    if not torch.compiler.is_compiling():
+        value = np.array(to_numpy(value, name))
+    return torch.as_tensor(value, device=device)
+
+
+def _read_state(module: Any, hx: Any, rank: int) -> Tensors:
+    is_pair = module.mode == "LSTM"
+    if is_pair and not (isinstance(hx, (tuple, list)) and len(hx) == 2):
+        raise RuntimeError(f"hx is {describe(hx)}; expected a pair of tensors, h and c")
+    state: Tensors = hx if is_pair else (hx,)
+    for part in state:
+        if not isinstance(part, Tensor):
+            raise TypeError(f"hx holds {describe(part)}; expected a tensor")
+        if part.dim() != rank:
+            raise RuntimeError(
+                f"hx has shape {list(part.shape)}; with {'' if rank == 3 else 'un'}batched input "
+                f"it should also be {rank}-D"
+            )
+    return state
+
+
+def _write_state(state: Tensors) -> Any:
+    return state[0] if len(state) == 1 else tuple(state)
+
+
+def _check_input(
+    module: Any, x: Tensor, weight: Tensor, batch_sizes: Tensor | None, autocast: bool
+) -> None:
+    if (
+        (x.dtype != weight.dtype and not autocast)
+        or x.shape[-1] != module.input_size
+        or (batch_sizes is not None and x.dim() != 2)
+    ):
+        module._update_flat_weights()
+        module.check_input(x, batch_sizes)  # It raises the error that torch.nn does.
+    if x.device != weight.device:
+        raise RuntimeError(f"input is on {x.device}; expected {weight.device}, as the weights are")
+
+
+def _check_state(module: Any, state: Tensors, x: Tensor, batch: int | None, autocast: bool) -> None:
+    layers = module.num_layers * (2 if module.bidirectional else 1)
+    for index, part in enumerate(state):
+        units = module.hidden_size if index else module.proj_size or module.hidden_size
+        if part.shape != (layers, batch, units):
+            name = f"hidden[{index}]" if len(state) == 2 else "hidden"
+            raise RuntimeError(
+                f"Expected {name} size {(layers, batch, units)}, got {list(part.shape)}"
+            )
+        if (part.dtype != x.dtype and not autocast) or part.device != x.device:
+            raise RuntimeError(
+                f"hx is {part.dtype} on {part.device}; "
+                f"expected {x.dtype} on {x.device}, as the input is"
+            )

@@ -1,0 +1,131 @@
+"""The modules. They inherit all but `forward` from torch.nn's."""
+
+from __future__ import annotations
+
+import copy
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+from torch.nn.utils.rnn import PackedSequence
+
+from .._chunks import read_checkpoint
+from .._dropout import read_dropout
+from .._layers import describe
+from . import _autograd, _onnx
+from ._call import Run
+from ._forward import run_packed, run_tensor
+from ._internals import let_compile_trace
+
+_TYPES = (torch.float32, torch.float64, torch.float16, torch.bfloat16)
+
+
+class Fused(nn.RNNBase):  # type: ignore[misc]
+    """What the three modules add to torch.nn's, whose arguments they take.
+
+    Args:
+        recurrent_dropout: In training, the probability of dropping each unit of h as it enters
+            `weight_hh`, with one mask for each sequence.
+        checkpoint: Keeps states only every so many steps, and recomputes the rest in backward.
+    """
+
+    recurrent_dropout: float = 0.0
+    checkpoint: int | None = None
+
+    def __init__(
+        self,
+        *args: Any,
+        recurrent_dropout: float = 0.0,
+        checkpoint: int | None = None,
+        **kwargs: Any,
+    ) -> None:
+        super().__init__(*args, **kwargs)
+        read_dropout(None, 0.0, recurrent_dropout, 0)  # type: ignore[arg-type]
+        self.recurrent_dropout = float(recurrent_dropout)
+        self.checkpoint = read_checkpoint(checkpoint)
+
+    def forward(
+        self,
+        input: Tensor | PackedSequence,
+        hx: Any = None,
+        *,
+        lengths: Any = None,
+        mask: Any = None,
+        reset: Any = None,
+    ) -> tuple[Any, Any]:
+        """As torch.nn's. A step that does not count leaves the state alone and outputs zeros.
+
+        Args:
+            lengths: For padded input, B whole numbers from 0 to T, in any order, on any device.
+            mask: Instead of `lengths`: true where a step counts, shaped as the input's first
+                two axes.
+            reset: Shaped as `mask`: true where a new episode starts from a zero state.
+        """
+        packed = isinstance(input, PackedSequence)
+        x = input.data if packed else input
+        if not isinstance(x, Tensor):
+            if isinstance(x, torch.fx.Proxy):
+                return _leaf(self, x.tracer, input, hx, lengths=lengths, mask=mask, reset=reset)
+            raise TypeError(f"input is {describe(x)}; expected a tensor or a PackedSequence")
+        if packed and (lengths is not None or mask is not None or reset is not None):
+            raise ValueError("input is a PackedSequence; lengths, mask and reset need padded input")
+
+        run: Run = _autograd.run
+        outcome: tuple[Any, Any]
+        tracing = torch.jit.is_tracing()
+        if (tracing or torch.compiler.is_exporting()) and torch.onnx.is_in_onnx_export():
+            if not (packed and tracing):  # The tracing exporter folds packing into its own node.
+                run, tracing = _onnx.run, False
+        if tracing or x.dtype not in _TYPES or not (x.is_cpu or x.is_cuda or x.is_meta):
+            where = "TorchScript" if tracing else f"{x.dtype} on {x.device}"
+            refuse_additions(self, where, lengths=lengths, mask=mask, reset=reset)
+            outcome = super().forward(input, hx)
+        elif packed:
+            outcome = run_packed(self, run, input, hx)
+        else:
+            outcome = run_tensor(self, run, x, hx, lengths, mask, reset)
+        return outcome
+
+    def flatten_parameters(self) -> None:
+        """Does nothing: the kernels read each weight where it is."""
+
+    def extra_repr(self) -> str:
+        options = {"recurrent_dropout": self.recurrent_dropout, "checkpoint": self.checkpoint}
+        added = [f"{name}={value}" for name, value in options.items() if value]
+        return ", ".join([super().extra_repr(), *added])
+
+    def __prepare_scriptable__(self) -> nn.Module:
+        """torch.jit.script gets torch.nn's module, with the same parameters."""
+        from ._accelerate import restore
+
+        return restore(copy.copy(self))
+
+
+class RNN(Fused, nn.RNN):  # type: ignore[misc]
+    """torch.nn.RNN, with `recurrent_dropout=` and `checkpoint=`."""
+
+
+class GRU(Fused, nn.GRU):  # type: ignore[misc]
+    """torch.nn.GRU, with `recurrent_dropout=` and `checkpoint=`."""
+
+
+class LSTM(Fused, nn.LSTM):  # type: ignore[misc]
+    """torch.nn.LSTM, with `recurrent_dropout=` and `checkpoint=`."""
+
+
+let_compile_trace(Fused)
+
+
+def refuse_additions(module: Fused, where: str, **given: Any) -> None:
+    """For where torch.nn's own kernels have to run."""
+    if module.training and module.recurrent_dropout:
+        given["recurrent_dropout"] = module.recurrent_dropout
+    for name, value in given.items():
+        if value is not None:
+            raise NotImplementedError(f"{where} runs on torch.nn's kernels, which have no {name}")
+
+
+def _leaf(module: Fused, tracer: Any, *arguments: Any, **options: Any) -> Any:
+    """torch.fx records one call of the module, as it does for torch.nn's."""
+    given = {name: value for name, value in options.items() if value is not None}
+    return tracer.create_proxy("call_module", tracer.path_of_module(module), arguments, given)
