@@ -36,8 +36,10 @@ class Timeline:
 
         The kernels apply the resets that they can see. These are the ones between two pieces.
         """
-        starts = range(0, self.end, self._piece_steps)[:: -1 if reverse else 1]
-        spans = (slice(start, min(start + self._piece_steps, self.end)) for start in starts)
+        # Even pieces can take over each other's memory, where a short last one would need its own.
+        end, count = self.end, -(-self.end // self._piece_steps)
+        order = range(count)[:: -1 if reverse else 1]
+        spans = (slice(i * end // count, (i + 1) * end // count) for i in order)
         if self._reset is None or (self._mask is None and not reverse):
             return ((span, None) for span in spans)
         if self._mask is None:
