@@ -9,6 +9,8 @@ from typing import Any, Literal
 import numpy as np
 
 from .. import backward, forward, map_arrays, parameters
+from .._arrays import NumPyArray, library_of
+from .timing import Call, nothing
 from .workloads import Problem
 
 Mode = Literal["infer", "train"]
@@ -20,42 +22,60 @@ class Contender:
 
     name: str
     mode: Mode
-    run: Callable[[], Any]
+    run: Call
     arrays: Callable[[Any], Sequence[Any]] = list  # Unpacks what `run` returns, outside the timing.
     skips_padding: bool = True
+    has_holes: bool = False  # Whether its steps lie where `Problem.mask` has them.
+    prepare: Call = nothing  # Slow setting up, to be done before the first call.
+
+    def fetch(self, problem: Problem, result: Any) -> list[NumPyArray]:
+        """What `run` returned, in the form in which libraries are compared."""
+        arrays = [
+            array.detach().cpu().float() if library_of(array) == "PyTorch" else array
+            for array in self.arrays(result)
+        ]
+        sequences, *rest = (np.asarray(array, np.float32) for array in arrays)
+        return [problem.close_holes(sequences) if self.has_holes else sequences, *rest]
 
 
 def fastrnn_contenders(
-    problem: Problem, move: Callable[[Any], Any] = np.asarray
+    problem: Problem, move: Callable[[Any], Any] | None = None, **training: Any
 ) -> list[Contender]:
-    x, dy, layers = move(problem.x), move(problem.dy), map_arrays(move, problem.layers)
-    lengths = move(problem.lengths) if problem.ragged else None
-    batch_first = problem.workload.batch_first
+    """`forward` and `backward`, on NumPy arrays unless `move` makes others of them."""
+    move = move or problem.as_array
+    x, dy = move(problem.open_holes(problem.x)), move(problem.open_holes(problem.dy))
+    layers, first = map_arrays(move, problem.layers), problem.workload.batch_first
+    lengths = move(problem.lengths) if problem.ragged and not problem.has_holes else None
+    mask = move(problem.mask) if problem.has_holes else None
+
+    def infer() -> Any:
+        return forward(x, layers, lengths=lengths, mask=mask, batch_first=first, save=False)
+
+    def train() -> Any:
+        out = forward(x, layers, lengths=lengths, mask=mask, batch_first=first, **training)
+        return backward(out, dy)
+
+    def gradients(grads: Any) -> list[Any]:
+        return [grads.x, *parameters(grads.layers)]
+
     return [
-        Contender(
-            "fastrnn",
-            "infer",
-            lambda: forward(x, layers, lengths=lengths, batch_first=batch_first, save=False),
-            lambda out: [out.y],
-        ),
-        Contender(
-            "fastrnn",
-            "train",
-            lambda: backward(forward(x, layers, lengths=lengths, batch_first=batch_first), dy),
-            lambda grads: [grads.x, *parameters(grads.layers)],
-        ),
+        Contender("fastrnn", "infer", infer, lambda out: [out.y], has_holes=problem.has_holes),
+        Contender("fastrnn", "train", train, gradients, has_holes=problem.has_holes),
     ]
 
 
-def check_agreement(problem: Problem, ours: Sequence[Any], rival: Contender, result: Any) -> None:
+def check_agreement(
+    problem: Problem, ours: Sequence[NumPyArray], rival: Contender, result: Any
+) -> None:
     """Raises if a rival's results are not fastrnn's."""
-    pairs = list(zip(ours, map(np.asarray, rival.arrays(result)), strict=True))
-    compared = problem.counts
-    if problem.workload.bidirectional and problem.ragged and not rival.skips_padding:
-        # A reversed layer that reads the padding is right only on sequences that have none.
-        compared, pairs = compared & compared[-1], pairs[:1]
-    compared = problem.swap_if_batch_first(compared)
-    pairs[0] = pairs[0][0][compared], pairs[0][1][compared]
+    pairs = list(zip(ours, rival.fetch(problem, result), strict=True))
+    if problem.ragged and not rival.skips_padding:
+        compared = problem.counts
+        if problem.workload.bidirectional:
+            # A reversed layer that reads the padding is right only on sequences that have none.
+            compared, pairs = compared & compared[-1], pairs[:1]
+        compared = problem.swap_if_batch_first(compared)
+        pairs[0] = pairs[0][0][compared], pairs[0][1][compared]
     # Rounding can flip a relu, which changes a gradient by far more than it changes y.
     kinked = rival.mode == "train" and problem.workload.activation == "relu"
     tolerance = 3e-2 if kinked else 1e-4

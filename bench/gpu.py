@@ -2,61 +2,73 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import replace
-from typing import Any
 
 import torch
 
 from .contender import Contender, Mode, check_agreement, fastrnn_contenders
-from .measure import Result, time_in_rounds
-from .rivals.with_torch import module_contenders
+from .measure import Result
+from .modules import Form, fastrnn_module_contenders, module_contenders, tensor_maker
+from .timing import Call, time_in_rounds
 from .workloads import Problem
 
 _DEVICE = "cuda"
 
+# The form in which fastrnn's module gets the batch, and the form in which torch.nn's then does.
+_RIVAL_FORMS: dict[Form, Form] = {"padded": "padded", "packed": "packed", "lengths": "repacked"}
+
 
 def measure_on_gpu(problem: Problem, modes: Sequence[Mode], rounds: int) -> Iterator[Result]:
-    """The ratio is of graph times. cuDNN runs the padded batch, its fastest path."""
-    kind = getattr(torch, problem.workload.dtype)
+    """The ratio is of graph times, against the padded batch, which is cuDNN's fastest path.
+
+    For the modules it is of eager times, with a result for each form of input.
+    """
+    w = problem.workload
+    move = tensor_maker(w.dtype, _DEVICE)
     # cuDNN has its persistent kernels for float16, and not for bfloat16.
-    rival_kind = torch.float16 if kind == torch.bfloat16 else kind
-
-    def move(array: Any) -> Any:
-        return torch.tensor(array, device=_DEVICE, dtype=kind if array.dtype.kind == "f" else None)
-
-    ours = fastrnn_contenders(problem, move)
-    theirs = module_contenders(problem, False, _DEVICE, rival_kind)
-    for mine, rival in zip(ours, theirs, strict=True):
-        if mine.mode not in modes:
-            continue
-        entries = [mine, _with_tf32(rival, "cuDNN", False)]
-        on_host = [replace(entry, arrays=_then_fetch(entry.arrays)) for entry in entries]
-        check_agreement(problem, on_host[0].arrays(mine.run()), on_host[1], entries[1].run())
-        if kind == torch.float32:
-            entries.append(_with_tf32(rival, "cuDNN TF32", True))
-        runs = {entry.name: _synchronised(_captured(entry.run)) for entry in entries}
-        runs |= {f"{entry.name} eager": _synchronised(entry.run) for entry in entries}
-        times = time_in_rounds(runs, rounds)
-        seconds, rivals = times.pop(mine.name), {"cuDNN": times.pop("cuDNN")}
-        yield Result(problem.workload, mine.mode, seconds, rivals, others=times)
+    move_rival = tensor_maker("float16" if w.is_half else w.dtype, _DEVICE)
+    eager = w.api == "torch"
+    for form in _RIVAL_FORMS if eager else list(_RIVAL_FORMS)[:1]:
+        ours = (
+            fastrnn_module_contenders(problem, form, move)
+            if eager
+            else fastrnn_contenders(problem, move)
+        )
+        theirs = module_contenders("cuDNN", torch.nn, problem, _RIVAL_FORMS[form], move_rival)
+        for mine, rival in zip(ours, theirs, strict=True):
+            if mine.mode in modes:
+                with _tf32(False):
+                    result = _measure(problem, mine, rival, rounds, eager)
+                yield replace(result, form=form if eager else None)
 
 
-def _then_fetch(unpack: Callable[[Any], Sequence[Any]]) -> Callable[[Any], Sequence[Any]]:
-    return lambda result: [tensor.double().cpu().numpy() for tensor in unpack(result)]
+def _measure(
+    problem: Problem, ours: Contender, rival: Contender, rounds: int, eager: bool
+) -> Result:
+    check_agreement(problem, ours.fetch(problem, ours.run()), rival, rival.run())
+    runs = {ours.name: ours.run, rival.name: rival.run}
+    if problem.workload.dtype == "float32":
+        runs[f"{rival.name} TF32"] = _tf32(True)(rival.run)
+    if not eager:
+        graphs = {name: _captured(run) for name, run in runs.items()}
+        runs = graphs | {f"{name} eager": run for name, run in runs.items()}
+    times = time_in_rounds({name: _synchronised(run) for name, run in runs.items()}, rounds)
+    seconds, rivals = times.pop(ours.name), {rival.name: times.pop(rival.name)}
+    return Result(problem.workload, ours.mode, seconds, rivals, others=times)
 
 
-def _with_tf32(rival: Contender, name: str, allowed: bool) -> Contender:
-    def run() -> Any:
-        usual, torch.backends.cudnn.allow_tf32 = torch.backends.cudnn.allow_tf32, allowed
-        result = rival.run()
+@contextmanager
+def _tf32(allowed: bool) -> Iterator[None]:
+    usual, torch.backends.cudnn.allow_tf32 = torch.backends.cudnn.allow_tf32, allowed
+    try:
+        yield
+    finally:
         torch.backends.cudnn.allow_tf32 = usual
-        return result
-
-    return replace(rival, name=name, run=run)
 
 
-def _captured(run: Callable[[], Any]) -> Callable[[], Any]:
+def _captured(run: Call) -> Call:
     side = torch.cuda.Stream()
     side.wait_stream(torch.cuda.current_stream())
     with torch.cuda.stream(side):  # Libraries set themselves up in their first calls.
@@ -66,9 +78,9 @@ def _captured(run: Callable[[], Any]) -> Callable[[], Any]:
     graph = torch.cuda.CUDAGraph()
     with torch.cuda.graph(graph):
         run()
-    replay: Callable[[], Any] = graph.replay
+    replay: Call = graph.replay
     return replay
 
 
-def _synchronised(run: Callable[[], Any]) -> Callable[[], Any]:
+def _synchronised(run: Call) -> Call:
     return lambda: (run(), torch.cuda.synchronize())

@@ -1,23 +1,19 @@
-"""Times contenders in interleaved rounds, beside the hardware's limit."""
+"""Times fastrnn on the CPU, beside its rivals and the hardware's limit."""
 
 from __future__ import annotations
 
-import time
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field, replace
 from statistics import median
-
-import numpy as np
 
 from .. import _cpu, _native, get_num_threads
 from .._cpu import backend
-from .contender import Contender, Mode, check_agreement
+from . import rivals
+from .contender import Contender, Mode, check_agreement, fastrnn_contenders
+from .timing import Call, nothing, time_first_call, time_in_rounds
 from .workloads import Problem, Workload
 
-_TURN_SECONDS = 0.04
-_IDLE_POLL_SECONDS = 0.02
-_MOST_IDLE_POLLS = 50
-_HOPELESS_FACTOR = 3  # A rival this far behind the best one is not timed again.
+PLAIN_CALLS = "forward/backward"  # What a module's time is shown beside.
 
 
 @dataclass(frozen=True)
@@ -30,6 +26,7 @@ class Result:
     limit_seconds: float | None = None
     plan: str | None = None
     others: dict[str, float] = field(default_factory=dict)  # Shown, but no part of the ratio.
+    form: str | None = None  # Of the modules' input, where each has a result of its own.
 
     @property
     def best_rival(self) -> str | None:
@@ -44,77 +41,85 @@ class Result:
         return None if self.limit_seconds is None else self.limit_seconds / self.seconds
 
 
-def measure(problem: Problem, ours: Contender, rivals: Sequence[Contender], rounds: int) -> Result:
-    expected = ours.arrays(ours.run())
-    for rival in rivals:
-        check_agreement(problem, expected, rival, rival.run())
-    del expected
+def measure_on_cpu(
+    problem: Problem,
+    modes: Sequence[Mode],
+    rounds: int,
+    rival_names: Sequence[str],
+    before_call: Call = nothing,
+) -> Iterator[Result]:
+    every_own = _own_contenders(problem)
+    every_rival = list(rivals.contenders(rival_names, problem, get_num_threads()))
+    for mode in modes:
+        own, theirs = ([c for c in every if c.mode == mode] for every in (every_own, every_rival))
+        yield _measure(problem, own, theirs, rounds, before_call)
 
-    peaks, limits = [], []
+
+def time_agreeing(
+    problem: Problem,
+    own: Sequence[Contender],
+    theirs: Sequence[Contender],
+    rounds: int,
+    before_call: Call = nothing,
+    after_own_turn: Call = nothing,
+) -> dict[str, float]:
+    """Checks that all compute what the first does, and then times them."""
+    ours, *others = [*own, *theirs]
+    expected, first_calls = ours.fetch(problem, ours.run()), {}
+    for other in others:
+        other.prepare()
+        first_calls[other.name], result = time_first_call(other.run)
+        check_agreement(problem, expected, other, result)
+        del result
+    del expected
+    runs = {contender.name: contender.run for contender in [ours, *others]}
+    first_calls = {rival.name: first_calls[rival.name] for rival in theirs}
+    return time_in_rounds(runs, rounds, first_calls, before_call, after_own_turn)
+
+
+def _own_contenders(problem: Problem) -> list[Contender]:
+    w = problem.workload
+    if w.api == "numpy":
+        return fastrnn_contenders(problem)
+    from .modules import fastrnn_module_contenders, tensor_maker
+
+    move = tensor_maker(w.dtype)
+    if w.api == "tensors":
+        return fastrnn_contenders(problem, move)
+    modules = fastrnn_module_contenders(problem, "lengths" if problem.ragged else "padded", move)
+    plain = fastrnn_contenders(problem, move if w.dtype == "bfloat16" else None)
+    return [*modules, *(replace(contender, name=PLAIN_CALLS) for contender in plain)]
+
+
+def _measure(
+    problem: Problem,
+    own: Sequence[Contender],
+    theirs: Sequence[Contender],
+    rounds: int,
+    before_call: Call,
+) -> Result:
+    mode, peaks, limits = own[0].mode, [], []
 
     def measure_limit() -> None:
-        peaks.append(_peak_flops(problem.workload))
-        limits.append(_limit_seconds(problem.workload, ours.mode, peaks[-1]))
+        single = max(_native.peak_flops(backend.settings) for _ in range(5))
+        peaks.append(single * 4 / problem.dtype.itemsize)
+        limits.append(_limit_seconds(problem, mode, peaks[-1]))
 
-    runs = {contender.name: contender.run for contender in [ours, *rivals]}
-    times = time_in_rounds(runs, rounds, [rival.name for rival in rivals], measure_limit)
-    seconds, plan = times.pop(ours.name), _describe_plan(problem, ours.mode)
-    return Result(problem.workload, ours.mode, seconds, times, median(peaks), median(limits), plan)
-
-
-def time_in_rounds(
-    runs: dict[str, Callable[[], object]],
-    rounds: int,
-    droppable: Sequence[str] = (),
-    after_round: Callable[[], None] = lambda: None,
-) -> dict[str, float]:
-    """Each run's median over rounds in which all take a turn."""
-    times: dict[str, list[float]] = {name: [] for name in runs}
-    hopeless: set[str] = set()
-    for _ in range(rounds):
-        for name, run in runs.items():
-            if name not in hopeless:
-                _wait_for_idle_threads()
-                times[name].append(_time_one_turn(run))
-        best = min((min(times[name]) for name in droppable), default=0)
-        hopeless = {name for name in droppable if min(times[name]) > _HOPELESS_FACTOR * best}
-        _wait_for_idle_threads()
-        after_round()
-    return {name: median(turns) for name, turns in times.items()}
+    times = time_agreeing(problem, own, theirs, rounds, before_call, measure_limit)
+    others = {contender.name: times.pop(contender.name) for contender in own}
+    seconds, plan = others.pop(own[0].name), _describe_plan(problem, mode)
+    return Result(
+        problem.workload, mode, seconds, times, median(peaks), median(limits), plan, others
+    )
 
 
-def _wait_for_idle_threads() -> None:
-    """Thread pools spin for a while after their work, and would slow the next library."""
-    for _ in range(_MOST_IDLE_POLLS):
-        before = time.process_time()
-        time.sleep(_IDLE_POLL_SECONDS)
-        if time.process_time() - before < 0.1 * _IDLE_POLL_SECONDS:
-            return
-
-
-def _time_one_turn(run: Callable[[], object]) -> float:
-    """The median of the calls that fit in a turn. The first warms up, unless it is long."""
-    times: list[float] = []
-    total = 0.0
-    while total < _TURN_SECONDS or (len(times) < 2 and total < 3 * _TURN_SECONDS):
-        start = time.perf_counter()
-        run()
-        times.append(time.perf_counter() - start)
-        total += times[-1]
-    return median(times[1:] or times)
-
-
-def _peak_flops(workload: Workload) -> float:
-    single = max(_native.peak_flops(backend.settings) for _ in range(5))
-    return single * 4 / np.dtype(workload.dtype).itemsize
-
-
-def _limit_seconds(w: Workload, mode: Mode, peak_flops: float) -> float:
+def _limit_seconds(problem: Problem, mode: Mode, peak_flops: float) -> float:
     """The time at the multiply-add peak or, for one sequence, at the rate of the caches."""
+    w = problem.workload
     arithmetic = w.forward_flops() * (3 if mode == "train" else 1) / peak_flops
     if w.batch > 1:
         return arithmetic
-    matrix_bytes = w.gates * w.units**2 * np.dtype(w.dtype).itemsize
+    matrix_bytes = w.gates * w.units**2 * problem.dtype.itemsize
     sweeps = (w.steps - 1) * w.levels * w.directions * (2 if mode == "train" else 1)
     return max(
         arithmetic, sweeps * matrix_bytes / _native.cache_rate(backend.settings, matrix_bytes)

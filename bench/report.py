@@ -3,64 +3,110 @@
 from __future__ import annotations
 
 import json
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import asdict
 from pathlib import Path
 from statistics import geometric_mean, median
+from typing import get_args
 
-from .measure import Result
+from .contender import Mode
+from .features import Figure
+from .measure import PLAIN_CALLS, Result
 
 _ROW = "{:<9} {:<5} {:>10} {:>10} {:<16} {:>7} {:>7}  {}"
 HEADER = _ROW.format(
     "workload", "mode", "fastrnn ms", "rival ms", "best rival", "ratio", "of peak", "T,B,I,H"
 )
+_FIGURE_ROW = "{:<35} {:>9} {:>10} {:<6}  {}"
+FIGURE_HEADER = _FIGURE_ROW.format("quantity", "measured", "target", "", "T,B,I,H")
+
+_WORST_ROWS = 10
 
 
-def _milliseconds(seconds: float) -> str:
-    value = seconds * 1e3
-    return f"{value:.0f}" if value >= 100 else f"{value:#.3g}"
+def _number(value: float) -> str:
+    return f"{value:.0f}" if abs(value) >= 99.95 else f"{value:#.3g}"
 
 
-def table_row(result: Result, verbose: bool) -> str:
-    rival = result.best_rival
-    row = _ROW.format(
-        result.workload.name,
-        result.mode,
-        _milliseconds(result.seconds),
-        _milliseconds(result.rivals[rival]) if rival else "-",
-        rival or "-",
-        f"{result.ratio:.2f}x" if rival else "-",
-        f"{result.share_of_peak:.0%}" if result.share_of_peak else "-",
-        result.workload.describe(),
-    )
-    details = {"also": _list_times(result.others)}
-    if verbose:
-        details |= {"plan": result.plan or "", "rivals": _list_times(result.rivals)}
+def _list_values(values: dict[str, float], factor: float = 1e3) -> str:
+    return ", ".join(f"{name} {_number(factor * value)}" for name, value in values.items())
+
+
+def _with_details(row: str, details: dict[str, str]) -> str:
     return "\n".join([row, *(f"{'':16}{key}: {text}" for key, text in details.items() if text)])
 
 
-def _list_times(times: dict[str, float]) -> str:
-    return ", ".join(f"{name} {_milliseconds(seconds)}" for name, seconds in times.items())
+def _bare_row(result: Result) -> str:
+    rival = result.best_rival
+    return _ROW.format(
+        result.workload.name,
+        result.mode,
+        _number(1e3 * result.seconds),
+        _number(1e3 * result.rivals[rival]) if rival else "-",
+        rival or "-",
+        f"{result.ratio:.2f}x" if rival else "-",
+        f"{result.share_of_peak:.0%}" if result.share_of_peak else "-",
+        " ".join(filter(None, [result.workload.describe(), result.form])),
+    )
+
+
+def table_row(result: Result, verbose: bool) -> str:
+    details = {"also": _list_values(result.others)}
+    if plain := result.others.get(PLAIN_CALLS):
+        added = result.seconds - plain
+        details["also"] += f"; the module adds {added / plain:.1%}, {1e6 * added:.0f} us"
+    if verbose:
+        details |= {"plan": result.plan or "", "rivals": _list_values(result.rivals)}
+    return _with_details(_bare_row(result), details)
+
+
+def figure_row(figure: Figure) -> str:
+    row = _FIGURE_ROW.format(
+        figure.quantity,
+        f"{_number(figure.value)}{figure.unit}",
+        f"{'>=' if figure.higher_is_better else '<='} {figure.target}{figure.unit}",
+        "met" if figure.met else "missed",
+        figure.workload.describe(),
+    )
+    return _with_details(row, {figure.readings_unit: _list_values(figure.readings, 1)})
 
 
 def summary(results: Sequence[Result]) -> str:
     peaks = [result.peak_flops for result in results if result.peak_flops]
     lines = [f"multiply-add peak: {median(peaks) / 1e9:.0f} GFLOP/s"] if peaks else []
-    for cell, mode in dict.fromkeys((r.workload.cell, r.mode) for r in results):
-        rows = [r for r in results if (r.workload.cell, r.mode) == (cell, mode)]
-        ratios = {r.workload.name: r.ratio for r in rows if r.ratio}
-        if ratios:
-            lost = ", ".join(name for name, ratio in ratios.items() if ratio < 1)
-            lines.append(
-                f"{cell} {mode}: {geometric_mean(ratios.values()):.2f}x the best rival in geometric mean, "
-                f"{min(ratios.values()):.2f}x at worst; slower on {lost or 'none'}"
-            )
+    compared = [result for result in results if result.ratio]
+    for labels, group in _groups(compared):
+        for mode in get_args(Mode):
+            if rows := [result for result in group if result.mode == mode]:
+                lines.append(f"{' '.join([*labels, mode])}: {_summarise(rows)}")
+    if len(compared) > 2 * _WORST_ROWS:
+        worst = sorted(compared, key=lambda result: result.ratio or 0)[:_WORST_ROWS]
+        lines += ["", f"the {_WORST_ROWS} worst ratios:", *map(_bare_row, worst)]
     return "\n".join(lines)
 
 
-def write_json(path: Path, setup: dict[str, str], results: Sequence[Result]) -> None:
+def _groups(results: Sequence[Result]) -> Iterator[tuple[list[str], list[Result]]]:
+    """All the results, then those of each cell and interface. Forms of input are never pooled."""
+    for form in dict.fromkeys(result.form for result in results):
+        labels, pool = [form] if form else [], [r for r in results if r.form == form]
+        yield labels, pool
+        for field in ("cell", "api"):
+            values = sorted({getattr(result.workload, field) for result in pool})
+            for value in values if len(values) > 1 else []:
+                yield [*labels, value], [r for r in pool if getattr(r.workload, field) == value]
+
+
+def _summarise(results: Sequence[Result]) -> str:
+    ratios = [result.ratio for result in results if result.ratio]
+    lost = dict.fromkeys(r.workload.name for r in results if r.ratio and r.ratio < 1)
+    return (
+        f"{geometric_mean(ratios):.2f}x the best rival in geometric mean, "
+        f"{min(ratios):.2f}x at worst; slower on {', '.join(lost) or 'none'}"
+    )
+
+
+def write_json(path: Path, setup: dict[str, str], results: Sequence[Result | Figure]) -> None:
+    derived = ("best_rival", "ratio", "share_of_peak", "met")
     rows = [
-        asdict(r) | {"best_rival": r.best_rival, "ratio": r.ratio, "share_of_peak": r.share_of_peak}
-        for r in results
+        asdict(r) | {key: getattr(r, key) for key in derived if hasattr(r, key)} for r in results
     ]
     path.write_text(json.dumps({"setup": setup, "results": rows}, indent=2) + "\n", "utf-8")

@@ -1,9 +1,10 @@
-"""What is timed: the named workloads, drawn shapes, and their data."""
+"""What is timed: the workloads and their data."""
 
 from __future__ import annotations
 
 import math
 from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import Any, Literal
 
 import numpy as np
@@ -11,7 +12,8 @@ import numpy as np
 from .._arrays import NumPyArray
 from .._layers import GRU, LSTM, Activation, Bidirectional, Elman, Layer
 
-LengthKind = Literal["equal", "uniform", "lognormal"]
+LengthKind = Literal["equal", "uniform", "lognormal", "holes", "one-long"]
+Api = Literal["numpy", "tensors", "torch"]
 CELLS: dict[str, Any] = {"elman": Elman, "gru": GRU, "lstm": LSTM}
 
 
@@ -29,6 +31,7 @@ class Workload:
     batch_first: bool = False
     dtype: str = "float32"
     cell: str = "elman"
+    api: Api = "numpy"
 
     def with_cell(self, cell: str) -> Workload:
         return replace(self, cell=cell, activation=self.activation if cell == "elman" else "tanh")
@@ -62,6 +65,10 @@ class Workload:
             lengths = generator.integers(int(0.6 * steps), steps + 1, self.batch)
         elif self.lengths == "lognormal":
             lengths = generator.lognormal(math.log(steps / 4), 0.7, self.batch).astype(int)
+        elif self.lengths == "holes":
+            lengths = generator.binomial(steps, 0.8, self.batch)
+        elif self.lengths == "one-long":
+            lengths = generator.integers(0, steps // 10 + 1, self.batch)
         lengths[0] = steps
         return lengths.clip(1, steps)
 
@@ -79,6 +86,7 @@ class Workload:
             self.activation: self.activation != "tanh",
             "batch_first": self.batch_first,
             self.dtype: self.dtype != "float32",
+            self.api: self.api != "numpy",
         }
         shape = f"{self.steps},{self.batch},{self.inputs},{self.units}"
         return " ".join([shape, *(note for note, applies in notes.items() if applies)])
@@ -99,43 +107,17 @@ NAMED = {
     ]
 }
 
-_MOST_DRAWN_FLOPS = 50e9
-
-
-def draw_workloads(
-    count: int, seed: int, most_units: int = 1024, cell: str = "elman"
-) -> list[Workload]:
-    """Log-uniform sizes. Half have unequal lengths, half use relu and half are batch first."""
-    generator = np.random.default_rng(seed)
-
-    def log_uniform(least: int, most: int) -> int:
-        return int(math.exp(generator.uniform(math.log(least), math.log(most + 1))))
-
-    drawn: list[Workload] = []
-    while len(drawn) < count:
-        workload = Workload(
-            f"drawn{len(drawn) + 1}",
-            steps=log_uniform(1, 1000),
-            batch=log_uniform(1, 256),
-            inputs=log_uniform(4, 1024),
-            units=log_uniform(4, most_units),
-            levels=int(generator.integers(1, 4)),
-            lengths="uniform" if len(drawn) % 2 else "equal",
-            activation="relu" if generator.random() < 0.5 else "tanh",
-            batch_first=generator.random() < 0.5,
-        ).with_cell(cell)
-        if workload.forward_flops() <= _MOST_DRAWN_FLOPS:
-            drawn.append(workload)
-    return drawn
-
 
 class Problem:
-    """A workload's arrays. Every library gets the same ones."""
+    """A workload's arrays. Every library gets the same ones, with any padding at the end.
+
+    Only fastrnn gets holes: a rival has the same steps closed up, at no cost to it.
+    """
 
     def __init__(self, workload: Workload) -> None:
         self.workload = w = workload
         generator = np.random.default_rng(1)
-        dtype = "float32" if w.is_half else w.dtype  # Half types are rounded on the GPU.
+        self.dtype = dtype = np.dtype("float32" if w.is_half else w.dtype)  # Each library rounds.
         options = {"activation": w.activation} if w.cell == "elman" else {}
         self.cells = [
             [
@@ -150,13 +132,48 @@ class Problem:
         self.lengths = w.draw_lengths()
         self.ragged = bool((self.lengths < w.steps).any())
         self.counts = np.arange(w.steps)[:, None] < self.lengths  # [T, B]
+        self.has_holes = self.ragged and w.lengths == "holes"
 
-        def padded_normal(width: int) -> NumPyArray:
-            values = generator.standard_normal((w.steps, w.batch, width), np.float32)
-            values[~self.counts] = 0
-            return np.ascontiguousarray(self.swap_if_batch_first(values), dtype)
+    @cached_property
+    def x(self) -> NumPyArray:
+        return self._padded_normal(self.workload.inputs, seed=2)
 
-        self.x, self.dy = padded_normal(w.inputs), padded_normal(w.directions * w.units)
+    @cached_property
+    def dy(self) -> NumPyArray:
+        return self._padded_normal(self.workload.directions * self.workload.units, seed=3)
+
+    @cached_property
+    def mask(self) -> NumPyArray:
+        """The counted steps, scattered among the others."""
+        return self.swap_if_batch_first(
+            np.random.default_rng(4).permuted(self.counts, axis=0)
+        ).copy()
+
+    def as_array(self, array: NumPyArray) -> NumPyArray:
+        return array.astype(self.workload.dtype, copy=False) if array.dtype.kind == "f" else array
+
+    def open_holes(self, sequences: NumPyArray) -> NumPyArray:
+        if not self.has_holes:
+            return sequences
+        return self._move_steps(sequences, self.counts, self.swap_if_batch_first(self.mask))
+
+    def close_holes(self, sequences: NumPyArray) -> NumPyArray:
+        return self._move_steps(sequences, self.swap_if_batch_first(self.mask), self.counts)
 
     def swap_if_batch_first(self, array: NumPyArray) -> NumPyArray:
         return array.swapaxes(0, 1) if self.workload.batch_first else array
+
+    def _move_steps(
+        self, sequences: NumPyArray, source: NumPyArray, target: NumPyArray
+    ) -> NumPyArray:
+        moved = np.zeros_like(sequences)
+        old, new = (self.swap_if_batch_first(array).swapaxes(0, 1) for array in (sequences, moved))
+        new[target.T] = old[source.T]
+        return moved
+
+    def _padded_normal(self, width: int, seed: int) -> NumPyArray:
+        values = np.random.default_rng(seed).standard_normal(
+            (*self.counts.shape, width), np.float32
+        )
+        values[~self.counts] = 0
+        return np.ascontiguousarray(self.swap_if_batch_first(values), self.dtype)

@@ -15,6 +15,7 @@ NEEDS = {
     "onnxruntime": ["onnxruntime", "onnx"],
     "openvino": ["openvino", "onnx"],
 }
+STEPPING = ("torch", "onnxruntime")
 
 
 def installed() -> list[str]:
@@ -31,3 +32,10 @@ def contenders(names: Sequence[str], problem: Problem, threads: int) -> Iterator
         module = import_module(f".with_{name}", __name__)
         for skips_padding in (False, True) if problem.ragged else (False,):
             yield from module.contenders(problem, threads, skips_padding)
+
+
+def steppers(names: Sequence[str], problem: Problem, threads: int) -> Iterator[Contender]:
+    """Each `run` takes the problem's steps one call at a time, and returns the last h."""
+    for name in names:
+        if name in STEPPING:
+            yield from import_module(f".with_{name}", __name__).steppers(problem, threads)

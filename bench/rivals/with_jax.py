@@ -1,4 +1,4 @@
-"""A compiled lax.scan, with the input product hoisted out of it."""
+"""A compiled lax.scan, with the input product hoisted out of it. No half types."""
 
 from __future__ import annotations
 
@@ -18,6 +18,8 @@ from ..workloads import Problem
 def contenders(problem: Problem, threads: int, skips_padding: bool) -> Iterator[Contender]:
     """JAX has no thread setting: it uses the cores that the process may run on."""
     w = problem.workload
+    if w.is_half:
+        return
     jax.config.update("jax_platforms", "cpu")
     jax.config.update("jax_enable_x64", w.dtype == "float64")
     activate = jax.nn.relu if w.activation == "relu" else jnp.tanh
@@ -75,7 +77,12 @@ def contenders(problem: Problem, threads: int, skips_padding: bool) -> Iterator[
 
     name = "JAX masked" if skips_padding else "JAX"
     yield Contender(
-        name, "infer", lambda: [infer(x, weights).block_until_ready()], list, skips_padding
+        name,
+        "infer",
+        lambda: [infer(x, weights).block_until_ready()],
+        list,
+        skips_padding,
+        prepare=lambda: infer.lower(x, weights).compile(),
     )
     yield Contender(
         name,
@@ -83,4 +90,5 @@ def contenders(problem: Problem, threads: int, skips_padding: bool) -> Iterator[
         run_train,
         lambda gradients: [gradients[0], *(leaf.T for leaf in jax.tree.leaves(gradients[1]))],
         skips_padding,
+        prepare=lambda: train.lower(x, weights, dy).compile(),
     )

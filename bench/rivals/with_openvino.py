@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import sys
 from collections.abc import Iterator
+from typing import Any
 
 from ..contender import Contender
 from ..workloads import Problem
@@ -19,9 +20,7 @@ def contenders(problem: Problem, threads: int, skips_padding: bool) -> Iterator[
     if problem.workload.dtype != "float32":
         return
     model, feed = build_model(problem, skips_padding)
-    core = openvino.Core()
-    options = {"INFERENCE_PRECISION_HINT": "f32", "INFERENCE_NUM_THREADS": threads}
-    request = core.compile_model(core.read_model(model), "CPU", options).create_infer_request()
+    request = compile_model(model, threads).create_infer_request()
     yield Contender(
         "OpenVINO lengths" if skips_padding else "OpenVINO",
         "infer",
@@ -29,3 +28,10 @@ def contenders(problem: Problem, threads: int, skips_padding: bool) -> Iterator[
         lambda outputs: outputs.to_tuple(),
         skips_padding,
     )
+
+
+def compile_model(model: bytes, threads: int) -> Any:
+    """With lengths OpenVINO loops over steps. Only the padded batch gets its fused node."""
+    core = openvino.Core()
+    options = {"INFERENCE_PRECISION_HINT": "f32", "INFERENCE_NUM_THREADS": threads}
+    return core.compile_model(core.read_model(model), "CPU", options)

@@ -1,0 +1,159 @@
+"""What streaming, dropout, resets and checkpoints cost on the CPU, each beside its target."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import ProcessPoolExecutor
+from dataclasses import dataclass, replace
+from functools import partial
+from multiprocessing import get_context
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from .. import Gradients, backward, forward, get_num_threads, parameters, set_num_threads
+from .._arrays import NumPyArray
+from .._layers import Layers
+from . import rivals
+from .contender import Contender, check_agreement, fastrnn_contenders
+from .measure import time_agreeing
+from .timing import time_in_rounds
+from .workloads import CELLS, NAMED, Problem, Workload
+
+_DROPOUT = 0.2
+_RESET_SHARE = 0.05
+_CHECKPOINT = 256
+
+
+@dataclass(frozen=True)
+class Figure:
+    workload: Workload
+    quantity: str
+    value: float
+    unit: str
+    target: float
+    readings: dict[str, float]  # What the value was worked out from.
+    readings_unit: str = "ms"
+    higher_is_better: bool = False
+
+    @property
+    def met(self) -> bool:
+        return self.value >= self.target if self.higher_is_better else self.value <= self.target
+
+
+@dataclass(frozen=True)
+class Feature:
+    measure: Callable[[Problem, int, Sequence[str]], Iterator[Figure]]
+    workloads: Sequence[Workload]
+    cells: Sequence[str] = tuple(CELLS)
+
+
+def _stream(problem: Problem, rounds: int, rival_names: Sequence[str]) -> Iterator[Figure]:
+    """One sample is all the problem's steps, so that reading the clock does not count."""
+    from .. import Stream
+
+    w, inputs = problem.workload, list(problem.x)
+    stream = Stream(problem.layers, w.batch)
+
+    def run() -> list[Any]:
+        for x in inputs:
+            h = stream.step(x)
+        return [h]
+
+    theirs = list(rivals.steppers(rival_names, problem, get_num_threads()))
+    times = time_agreeing(problem, [Contender("fastrnn", "infer", run)], theirs, rounds)
+    ratio = min(times[rival.name] for rival in theirs) / times["fastrnn"]
+    target, per_step = 2 if w.units <= 64 else 1, _scaled(times, 1e6 / w.steps)
+    yield Figure(w, "Stream.step over best rival", ratio, "x", target, per_step, "us", True)
+
+
+def _dropout(problem: Problem, rounds: int, _: Sequence[str]) -> Iterator[Figure]:
+    kinds = {name: {name: _DROPOUT} for name in ("dropout", "recurrent_dropout")}
+    return _costs(problem, rounds, kinds | {"both kinds": dict.fromkeys(kinds, _DROPOUT)})
+
+
+def _reset(problem: Problem, rounds: int, _: Sequence[str]) -> Iterator[Figure]:
+    reset = np.random.default_rng(0).random(problem.counts.shape) < _RESET_SHARE
+    return _costs(problem, rounds, {"reset": {"reset": reset}})
+
+
+def _costs(problem: Problem, rounds: int, variants: dict[str, dict[str, Any]]) -> Iterator[Figure]:
+    runs = {}
+    for name, options in {"without": {}, **variants}.items():
+        _, train = fastrnn_contenders(problem, **options)
+        runs[name] = train.run
+    times = _scaled(time_in_rounds(runs, rounds), 1e3)
+    for name in variants:
+        cost = 100 * (times[name] / times["without"] - 1)
+        readings = {"with": times[name], "without": times["without"]}
+        yield Figure(problem.workload, f"{name}, cost in training", cost, "%", 15, readings)
+
+
+def _checkpoint(problem: Problem, rounds: int, _: Sequence[str]) -> Iterator[Figure]:
+    w, choices = problem.workload, {"with": _CHECKPOINT, "without": None}
+    megabytes, gradients = {}, {}
+    for name, checkpoint in choices.items():
+        with ProcessPoolExecutor(1, get_context("spawn")) as fresh:
+            job = fresh.submit(_added_megabytes, w, checkpoint, get_num_threads())
+            megabytes[name], gradients[name] = job.result()
+    yield Figure(w, "checkpoint, memory added", megabytes["with"], " MB", 100, megabytes, "MB")
+    runs = {
+        name: partial(_train, problem.x, problem.layers, checkpoint)
+        for name, checkpoint in choices.items()
+    }
+    recomputed = Contender("checkpoint", "train", runs["with"])
+    check_agreement(problem, gradients["without"], recomputed, gradients["with"])
+    times = _scaled(time_in_rounds(runs, rounds), 1e3)
+    yield Figure(w, "checkpoint, time", times["with"] / times["without"], "x", 1.4, times)
+
+
+def _scaling(problem: Problem, rounds: int, _: Sequence[str]) -> Iterator[Figure]:
+    w = problem.workload
+    problems = [problem, Problem(replace(w, steps=10 * w.steps))]
+    for mode, call in (
+        ("inference", _infer),
+        ("training", partial(_train, checkpoint=_CHECKPOINT)),
+    ):
+        runs = {f"T={len(one.x)}": partial(call, one.x, one.layers) for one in problems}
+        times = _scaled(time_in_rounds(runs, rounds), 1e3)
+        short, long = times.values()
+        yield Figure(w, f"{mode} at 10 times T", long / short, "x", 11, times)
+
+
+def _infer(x: NumPyArray, layers: Layers) -> Any:
+    return forward(x, layers, sequences=False, save=False)
+
+
+def _train(x: NumPyArray, layers: Layers, checkpoint: int | None) -> Gradients:
+    out = forward(x, layers, sequences=False, checkpoint=checkpoint)
+    return backward(out, dlast=np.ones_like(out.last))
+
+
+def _added_megabytes(w: Workload, checkpoint: int | None, threads: int) -> tuple[float, list[Any]]:
+    """The peak of resident memory beyond x and its gradient, and the weights' gradients."""
+
+    def resident_bytes(field: str) -> int:
+        return 1024 * int(
+            re.findall(rf"{field}:\s*(\d+)", Path("/proc/self/status").read_text())[0]
+        )
+
+    set_num_threads(threads)
+    problem = Problem(w)
+    x_bytes, before = problem.x.nbytes, resident_bytes("VmRSS")
+    grads = _train(problem.x, problem.layers, checkpoint)
+    return (resident_bytes("VmHWM") - before - x_bytes) / 1e6, parameters(grads.layers)
+
+
+def _scaled(times: dict[str, float], factor: float) -> dict[str, float]:
+    return {name: factor * seconds for name, seconds in times.items()}
+
+
+FEATURES = {
+    "stream": Feature(_stream, [Workload("step", 200, 1, h, h) for h in (16, 64, 256)]),
+    "dropout": Feature(_dropout, [NAMED["stack"]]),
+    "reset": Feature(_reset, [NAMED["stack"]]),
+    "checkpoint": Feature(_checkpoint, [Workload("long", 100_000, 8, 16, 128, 3)], ["lstm"]),
+    "scaling": Feature(_scaling, [Workload("thin", 100_000, 2, 16, 32, 2)]),
+}

@@ -1,0 +1,112 @@
+"""A problem on the modules of torch.nn or fastrnn.torch, which are called alike."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Any, Literal
+
+import torch
+from torch.nn.utils.rnn import pack_padded_sequence, pad_packed_sequence
+
+from .. import parameters
+from .contender import Contender
+from .timing import Call
+from .workloads import Problem
+
+Form = Literal["padded", "packed", "repacked", "lengths"]
+"""How a module gets the batch: with its padding, as a ready PackedSequence, packed and unpacked
+within the call, or with fastrnn's `lengths=` or `mask=`."""
+
+
+def tensor_maker(type_name: str, device: str = "cpu") -> Callable[[Any], Any]:
+    kind = getattr(torch, type_name)
+    return lambda array: torch.tensor(
+        array, device=device, dtype=kind if array.dtype.kind == "f" else None
+    )
+
+
+def build_module(
+    problem: Problem, module_class: Any, move: Callable[[Any], Any], **options: Any
+) -> Any:
+    """A module or cell of this class that holds the problem's weights."""
+    w, weights = problem.workload, list(map(move, parameters(problem.layers)))
+    if w.cell == "elman":
+        options["nonlinearity"] = w.activation
+    module = module_class(
+        w.inputs, w.units, device=weights[0].device, dtype=weights[0].dtype, **options
+    )
+    with torch.no_grad():
+        for parameter, weight in zip(module.parameters(), weights, strict=True):
+            parameter.copy_(weight)
+    return module
+
+
+def module_contenders(
+    name: str, library: Any, problem: Problem, form: Form, move: Callable[[Any], Any]
+) -> list[Contender]:
+    w, lengths = problem.workload, torch.tensor(problem.lengths)
+    rnn = build_module(
+        problem,
+        getattr(library, w.node),
+        move,
+        num_layers=w.levels,
+        batch_first=w.batch_first,
+        bidirectional=w.bidirectional,
+    )
+    holes = form == "lengths" and problem.has_holes
+    x, dy = (move(problem.open_holes(a) if holes else a) for a in (problem.x, problem.dy))
+    steps = {"mask": move(problem.mask)} if holes else {"lengths": lengths}
+
+    def pack(padded: Any) -> Any:
+        return pack_padded_sequence(padded, lengths, w.batch_first, enforce_sorted=False)
+
+    def unpack(packed: Any) -> Any:
+        return pad_packed_sequence(packed, w.batch_first, total_length=w.steps)[0]
+
+    if form == "packed":
+        ready = pack(x)
+        x, dy = ready.data, pack(dy).data
+    leaves = [x.requires_grad_(), *rnn.parameters()]
+    calls: dict[Form, Call] = {
+        "padded": lambda: rnn(x)[0],
+        "packed": lambda: rnn(ready)[0].data,
+        "repacked": lambda: unpack(rnn(pack(x))[0]),
+        "lengths": lambda: rnn(x, **steps)[0],
+    }
+    call = calls[form]
+
+    def infer() -> list[Any]:
+        with torch.inference_mode():
+            return [call()]
+
+    def train() -> Any:
+        return torch.autograd.grad(call(), leaves, dy)
+
+    def arrays(result: Any) -> list[Any]:
+        first, *rest = result
+        return [unpack(ready._replace(data=first)) if form == "packed" else first, *rest]
+
+    return [
+        Contender(name, "infer", infer, arrays, form != "padded", holes),
+        Contender(name, "train", train, arrays, form != "padded", holes, _load_autograd),
+    ]
+
+
+def fastrnn_module_contenders(
+    problem: Problem, form: Form, move: Callable[[Any], Any]
+) -> list[Contender]:
+    from .. import torch as library
+
+    return module_contenders("fastrnn", library, problem, form, move)
+
+
+def other_operations() -> Call:
+    """What a model does around its recurrent layer, just large enough to use every thread."""
+    matrix = torch.ones(256 * torch.get_num_threads(), 128)
+    return lambda: torch.tanh(matrix @ matrix[:128])
+
+
+def _load_autograd() -> None:
+    """Its first call imports much of PyTorch."""
+    leaf = torch.ones(1, requires_grad=True)
+    torch.autograd.grad(-leaf, leaf, torch.ones(1))

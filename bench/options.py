@@ -1,0 +1,169 @@
+"""The command's options, and the workloads and rivals that they choose."""
+
+from __future__ import annotations
+
+import argparse
+import os
+from dataclasses import replace
+from importlib import util
+from pathlib import Path
+from typing import Any, get_args
+
+from .. import _cuda
+from .._arrays import FLOAT_TYPES
+from .._command_line import UsageError, at_least
+from . import rivals
+from .contender import Mode
+from .drawn import draw_workloads
+from .features import FEATURES, Feature
+from .workloads import CELLS, NAMED, Api, LengthKind, Workload
+
+_MIXED = "mixed"
+_CHANGES = ["levels", "bidirectional", "lengths", "activation", "batch_first", "dtype", "api"]
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "workloads",
+        nargs="*",
+        type=_workload,
+        metavar="WORKLOAD",
+        help=f"a shape as T,B,I,H or one of {', '.join(NAMED)} (default: all of those)",
+    )
+    parser.add_argument("--random", type=at_least(1), default=0, metavar="N", help="draw N shapes")
+    parser.add_argument("--seed", type=at_least(0), default=0, help="for --random (default: 0)")
+    parser.add_argument(
+        "--features",
+        nargs="*",
+        choices=list(FEATURES),
+        help="time these instead (default: all), on their own shapes or on any that are given",
+    )
+    changes = parser.add_argument_group(
+        "changes to every workload", "With --random, 'mixed' draws one for each shape."
+    )
+    changes.add_argument(
+        "--cell", nargs="+", choices=[*CELLS, _MIXED], help="each in turn (default: elman)"
+    )
+    changes.add_argument(
+        "--api",
+        choices=[*get_args(Api), _MIXED],
+        help="forward and backward on arrays (default) or tensors, or the fastrnn.torch modules",
+    )
+    changes.add_argument("--layers", dest="levels", type=at_least(1), metavar="N")
+    changes.add_argument("--bidirectional", action="store_true", default=None)
+    changes.add_argument("--lengths", choices=[*get_args(LengthKind), _MIXED])
+    changes.add_argument("--activation", choices=["tanh", "relu"], help="of Elman cells")
+    changes.add_argument("--batch-first", action="store_true", default=None)
+    changes.add_argument("--dtype", choices=FLOAT_TYPES, help="half types: against PyTorch alone")
+    method = parser.add_argument_group("method")
+    method.add_argument(
+        "--device", choices=["cpu", "cuda"], default="cpu", help="cuda: against cuDNN"
+    )
+    method.add_argument("--mode", choices=get_args(Mode), help="(default: both)")
+    method.add_argument(
+        "--rivals", nargs="*", choices=list(rivals.NEEDS), help="(default: all that are installed)"
+    )
+    method.add_argument("--threads", type=at_least(1), metavar="N", help="for every library")
+    method.add_argument("--rounds", type=at_least(1), default=5, metavar="N", help="(default: 5)")
+    method.add_argument(
+        "--between-ops",
+        action="store_true",
+        help="put each call between untimed PyTorch operations that use its threads",
+    )
+    output = parser.add_argument_group("output")
+    output.add_argument("--verbose", action="store_true", help="show plans and every rival's time")
+    output.add_argument("--json", type=Path, metavar="FILE")
+    output.add_argument("--chart", type=Path, metavar="FILE", help="a .png, .svg or .pdf file")
+
+
+def check(arguments: argparse.Namespace) -> None:
+    """Finds now what would otherwise lose the results of a long run."""
+    for path in filter(None, [arguments.json, arguments.chart]):
+        if path.is_dir() or not path.parent.is_dir() or not os.access(path.parent, os.W_OK):
+            raise UsageError(f"cannot write {path}; expected a file in a writable folder")
+    if arguments.chart and arguments.chart.suffix.lower() not in (".png", ".svg", ".pdf"):
+        raise UsageError(f"--chart is {arguments.chart}; expected a .png, .svg or .pdf file")
+    if arguments.chart and not util.find_spec("matplotlib"):
+        raise UsageError("--chart needs: pip install matplotlib")
+    mixed = _MIXED in (arguments.api, arguments.lengths, *(arguments.cell or []))
+    if mixed and (arguments.workloads or not arguments.random):
+        raise UsageError("'mixed' is for drawn shapes alone; expected --random N and no WORKLOAD")
+    if arguments.features is not None:
+        fixed = [*_CHANGES, "random", "mode", "between_ops", "chart"]
+        if arguments.device == "cuda" or any(getattr(arguments, name) for name in fixed):
+            raise UsageError(
+                "--features takes only shapes, --cell, --rivals, --threads, --rounds and --json"
+            )
+    if arguments.device == "cuda":
+        if arguments.between_ops:
+            raise UsageError("--between-ops is about the CPU's threads; expected --device cpu")
+        if (status := _cuda.status()).startswith(_cuda.UNAVAILABLE):
+            raise UsageError(f"CUDA is {status}")
+
+
+def choose_workloads(arguments: argparse.Namespace) -> list[Workload]:
+    given = {name: getattr(arguments, name) for name in _CHANGES}
+    changes = {name: value for name, value in given.items() if value not in (None, _MIXED)}
+    apis, unequal = _possible_apis(arguments), get_args(LengthKind)[1:]
+    if arguments.api != _MIXED:
+        changes.setdefault("api", apis[0])
+    choices: dict[str, Any] = {"most_units": 2048} if arguments.device == "cuda" else {}
+    if arguments.lengths == _MIXED:
+        choices["unequal"] = unequal
+    chosen = []
+    for cell in dict.fromkeys(arguments.cell or ["elman"]):
+        cells = list(CELLS) if cell == _MIXED else [cell]
+        drawn = draw_workloads(arguments.random, arguments.seed, cells=cells, apis=apis, **choices)
+        for w in [*arguments.workloads, *drawn] or NAMED.values():
+            chosen.append(replace(w, **changes).with_cell(w.cell if cell == _MIXED else cell))
+    return chosen
+
+
+def choose_features(
+    arguments: argparse.Namespace, rival_names: list[str]
+) -> list[tuple[Feature, Workload]]:
+    names = dict.fromkeys(arguments.features or FEATURES)
+    if "stream" in names and not set(rival_names) & set(rivals.STEPPING):
+        raise UsageError(f"the feature stream needs a rival: {' or '.join(rivals.STEPPING)}")
+    chosen: list[tuple[Feature, Workload]] = []
+    for feature in map(FEATURES.__getitem__, names):
+        resized = [
+            replace(
+                feature.workloads[0], steps=w.steps, batch=w.batch, inputs=w.inputs, units=w.units
+            )
+            for w in arguments.workloads
+        ]
+        for cell in dict.fromkeys(arguments.cell or feature.cells):
+            chosen += [(feature, w.with_cell(cell)) for w in resized or feature.workloads]
+    return chosen
+
+
+def choose_rivals(arguments: argparse.Namespace) -> list[str]:
+    wanted, installed = (
+        ["torch"] if arguments.device == "cuda" else arguments.rivals,
+        rivals.installed(),
+    )
+    for name in wanted or []:
+        if name not in installed:
+            raise UsageError(f"the rival {name} needs: pip install {' '.join(rivals.NEEDS[name])}")
+    return installed if wanted is None else list(dict.fromkeys(wanted))
+
+
+def _possible_apis(arguments: argparse.Namespace) -> tuple[Api, ...]:
+    if arguments.device == "cpu" and arguments.dtype != "bfloat16":
+        return get_args(Api)
+    if arguments.api == "numpy":
+        raise UsageError("NumPy has neither bfloat16 nor a GPU; expected --api tensors or torch")
+    return get_args(Api)[1:]
+
+
+def _workload(text: str) -> Workload:
+    if text in NAMED:
+        return NAMED[text]
+    sizes = text.split(",")
+    if len(sizes) != 4:
+        raise argparse.ArgumentTypeError(
+            f"{text!r} is neither T,B,I,H nor one of {', '.join(NAMED)}"
+        )
+    steps, batch, inputs, units = map(at_least(1), sizes)
+    return Workload(text, steps, batch, inputs, units)
