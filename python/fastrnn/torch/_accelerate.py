@@ -14,7 +14,7 @@ from torch import nn
 from torch.nn.utils.parametrize import is_parametrized
 
 from .._layers import describe
-from ._modules import GRU, LSTM, RNN, Fused, refuse_additions
+from ._modules import GRU, LSTM, RNN, Fused
 
 Model = TypeVar("Model")
 
@@ -44,15 +44,15 @@ def restore(model: Model) -> Model:
     """Undoes `accelerate`, for tools that accept only torch.nn's own classes. Returns `model`."""
     modules = [module for _, module in _modules_of(model) if isinstance(module, Fused)]
     for module in modules:
-        refuse_additions(
-            module,
-            "a restored or scripted module",
-            recurrent_dropout=module.recurrent_dropout or None,
-        )
+        if module.recurrent_dropout:
+            raise NotImplementedError(
+                f"recurrent_dropout is {module.recurrent_dropout}, which torch.nn's modules lack; "
+                "set it to 0 before restoring or scripting the module"
+            )
     for module in modules:
         _change_class(module, _original)
         for name in _ADDED:
-            vars(module).pop(name, None)
+            module.__dict__.pop(name, None)
         module._init_flat_weights()
     return model
 

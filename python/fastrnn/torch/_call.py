@@ -42,7 +42,7 @@ class Spec(NamedTuple):
         count, spread, _ = _slots(self.bias, self.projected)
         places = (FIRST_HALF, SECOND_HALF) if self.bidirectional else (ALONE, ALONE)
         return [
-            (*spread((*weights[first : first + count], None)), self.kind, False, places[index % 2])
+            spread((*weights[first : first + count], None, self.kind, False, places[index % 2]))
             for index, first in enumerate(range(0, len(weights), count))
         ]
 
@@ -72,7 +72,7 @@ Run: TypeAlias = Callable[[Spec, Steps, Tensors], Tensors]
 
 @cache
 def _slots(bias: bool, projected: bool) -> tuple[int, Any, Any]:
-    """How many weights a layer has, and how to pick them into a record's five slots and back."""
+    """How many weights a layer has, how to pick a record from them, and how to pick them back."""
     filled = [slot for slot, has in enumerate((True, True, bias, bias, projected)) if has]
-    sources = [filled.index(slot) if slot in filled else -1 for slot in range(5)]
-    return len(filled), itemgetter(*sources), itemgetter(*filled)
+    sources = [filled.index(slot) if slot in filled else -4 for slot in range(5)]
+    return len(filled), itemgetter(*sources, -3, -2, -1), itemgetter(*filled)

@@ -47,7 +47,8 @@ def run_tensor(
 
 def run_packed(module: Any, run: Run, packed: PackedSequence, hx: Any) -> tuple[Any, Any]:
     x, batch_sizes, order, inverse = packed
-    state, batch = (), None
+    state: Tensors = ()
+    batch = None
     if hx is not None:
         state = _read_state(module, hx, 3)
         batch = state[0].shape[1] if torch.compiler.is_compiling() else int(batch_sizes[0])

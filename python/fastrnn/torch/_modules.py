@@ -73,12 +73,13 @@ class Fused(nn.RNNBase):  # type: ignore[misc]
         run: Run = _autograd.run
         outcome: tuple[Any, Any]
         tracing = torch.jit.is_tracing()
-        if (tracing or torch.compiler.is_exporting()) and torch.onnx.is_in_onnx_export():
-            if not (packed and tracing):  # The tracing exporter folds packing into its own node.
-                run, tracing = _onnx.run, False
+        # The tracing ONNX exporter folds packing into the node that it makes of torch.nn's call.
+        may_be_onnx = not packed if tracing else torch.compiler.is_exporting()
+        if may_be_onnx and torch.onnx.is_in_onnx_export():
+            run, tracing = _onnx.run, False
         if tracing or x.dtype not in _TYPES or not (x.is_cpu or x.is_cuda or x.is_meta):
             where = "TorchScript" if tracing else f"{x.dtype} on {x.device}"
-            refuse_additions(self, where, lengths=lengths, mask=mask, reset=reset)
+            _refuse_additions(self, where, lengths=lengths, mask=mask, reset=reset)
             outcome = super().forward(input, hx)
         elif packed:
             outcome = run_packed(self, run, input, hx)
@@ -116,7 +117,7 @@ class LSTM(Fused, nn.LSTM):  # type: ignore[misc]
 let_compile_trace(Fused)
 
 
-def refuse_additions(module: Fused, where: str, **given: Any) -> None:
+def _refuse_additions(module: Fused, where: str, **given: Any) -> None:
     """For where torch.nn's own kernels have to run."""
     if module.training and module.recurrent_dropout:
         given["recurrent_dropout"] = module.recurrent_dropout
@@ -125,7 +126,8 @@ def refuse_additions(module: Fused, where: str, **given: Any) -> None:
             raise NotImplementedError(f"{where} runs on torch.nn's kernels, which have no {name}")
 
 
-def _leaf(module: Fused, tracer: Any, *arguments: Any, **options: Any) -> Any:
+def _leaf(module: Fused, tracer: Any, *arguments: Any, **options: Any) -> tuple[Any, Any]:
     """torch.fx records one call of the module, as it does for torch.nn's."""
     given = {name: value for name, value in options.items() if value is not None}
-    return tracer.create_proxy("call_module", tracer.path_of_module(module), arguments, given)
+    call = tracer.create_proxy("call_module", tracer.path_of_module(module), arguments, given)
+    return call[0], call[1]

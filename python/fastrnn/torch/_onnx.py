@@ -7,7 +7,6 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from .._layers import Record
 from ._call import Spec, Steps, Tensors
 
 # The node, and which of PyTorch's gates comes at each place in it.
@@ -51,7 +50,7 @@ def _refuse_what_onnx_lacks(spec: Spec, steps: Steps) -> None:
 
 
 def _node(
-    spec: Spec, records: list[Record], x: Tensor, lengths: Tensor | None, state: Tensors
+    spec: Spec, records: list[Any], x: Tensor, lengths: Tensor | None, state: Tensors
 ) -> Tensors:
     name, gates = _NODES[spec.kind]
     directions, units = len(records), int(records[0][1].shape[1])
@@ -71,7 +70,7 @@ def _node(
     biases = torch.cat([joined(2), joined(3)], 1) if spec.bias else None
     operands = [x, joined(0), joined(1), biases, lengths, *state]
     steps, batch, _ = x.shape
-    shapes = [(steps, directions, batch, units)]
+    shapes: list[tuple[int, ...]] = [(steps, directions, batch, units)]
     shapes += [(directions, batch, units)] * (2 if name == "LSTM" else 1)
     outputs: Tensors
     if torch.jit.is_tracing():
