@@ -12,6 +12,8 @@ namespace fastrnn {
 template <class Math, bool kResetAfter>
 struct Gru {
   using Value = typename Math::Value;
+  template <class Other>
+  using With = Gru<Other, kResetAfter>;
   enum { kR, kZ, kN, kOldH, kRecurrentN };  // The gates, and what else is kept.
   static constexpr CellShape kShape{3, kResetAfter ? 5 : 4, Memory::h, kResetAfter, !kResetAfter};
 

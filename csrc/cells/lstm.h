@@ -13,6 +13,8 @@ namespace fastrnn {
 template <class Math>
 struct Lstm {
   using Value = typename Math::Value;
+  template <class Other>
+  using With = Lstm<Other>;
   enum { kI, kF, kG, kO, kOldC };  // The gates, and what else is kept.
   static constexpr CellShape kShape{4, 5, Memory::c};
 

@@ -67,6 +67,7 @@ void multiply_strip(const Strip<T>& given) {
     const T* b = strip.b.data;
     Vec<T> sums[kWays][kRows][kVectors] = {};
     Index left = strip.depth;
+#pragma GCC unroll 4
     for (; left >= kWays; left -= kWays) {
       FASTRNN_UNROLL
       for (Index way = 0; way < kWays; ++way) {

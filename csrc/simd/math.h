@@ -1,34 +1,46 @@
-// tanh and sigmoid on vectors. Both keep their relative accuracy for tiny results, saturate
-// exactly, and pass NaN on.
+// tanh and sigmoid on bundles of vectors. Both keep their relative accuracy for tiny results,
+// saturate exactly, and pass NaN on.
 #pragma once
 
 #include <limits>
 
-#include "simd/vec.h"
+#include "simd/bundle.h"
 
 namespace fastrnn::FASTRNN_ISA {
 
-template <class T>
+template <class T, int kCount>
 class VectorMath {
  public:
-  using Value = Vec<T>;
+  using Value = Bundle<Vec<T>, kCount>;
 
   // Within 3 units in the last place.
-  static FASTRNN_INLINE Value tanh(Value x) {
-    const Bits<T> sign = bits(x) & bits(broadcast<T>(-0.0));
-    const Value magnitude = at_most(value(bits(x) ^ sign), kSingle ? 10 : 20);
-    const auto [scale, rest] = exp_parts</*kExactReduction=*/false>(magnitude + magnitude);
-    const Value expm1 = scale * rest + (scale - 1);
-    return value(bits(expm1 / (expm1 + 2)) | sign);
+  static FASTRNN_INLINE Value tanh(const Value& x) {
+    Value magnitude =
+        map(x, [](Vec<T> part) { return at_most(value(bits(part) & ~sign()), kSingle ? 10 : 20); });
+    auto [scale, r, even] = exp_parts<2>(magnitude);
+    Value above = even + r, below = even - r;
+    Value result = ((scale - 1) * above + (r + r)) / (scale * above + below);
+    return map(result, x, [](Vec<T> part, Vec<T> signs) {
+      return value(bits(part) | (bits(signs) & sign()));
+    });
   }
 
   // Within 3 units in the last place, wherever the result is a normal number.
-  static FASTRNN_INLINE Value sigmoid(Value x) {
-    // At the upper bound the scale is the largest power of two, and its reciprocal underflows.
-    constexpr T kUpper = (Limits::max_exponent - T(0.75)) * kLn2;
-    const Value exponent = at_most(-at_most(x, kSingle ? 20 : 40), kUpper);
-    const auto [scale, rest] = exp_parts</*kExactReduction=*/true>(exponent);
-    return 1 / (scale * rest + (scale + 1));
+  static FASTRNN_INLINE Value sigmoid(const Value& x) {
+    // At the lower bound the scale is the largest power of two, and the denominator overflows.
+    constexpr T kLower = (T(0.75) - Limits::max_exponent) * kLn2;
+    auto [scale, r, even] = exp_parts<-1>(
+        map(x, [](Vec<T> part) { return at_least(at_most(part, kSingle ? 20 : 40), kLower); }));
+    Value above = even + r, below = even - r;
+    return below / (scale * above + below);
+  }
+
+  // NaN stays NaN.
+  static FASTRNN_INLINE Value relu(const Value& x) {
+    return map(x, [](Vec<T> part) { return part < 0 ? Vec<T>{} : part; });
+  }
+  static FASTRNN_INLINE Value relu_gradient(const Value& h, const Value& x) {
+    return map(h, x, [](Vec<T> test, Vec<T> part) { return test <= 0 ? Vec<T>{} : part; });
   }
 
  private:
@@ -38,50 +50,63 @@ class VectorMath {
   static constexpr long double kExactLn2 = 0.693147180559945309417232121458L;
   static constexpr T kLn2 = kExactLn2;
 
-  static FASTRNN_INLINE Bits<T> bits(Value x) { return reinterpret_cast<Bits<T>>(x); }
-  static FASTRNN_INLINE Value value(Bits<T> x) { return reinterpret_cast<Value>(x); }
+  static FASTRNN_INLINE Bits<T> bits(Vec<T> x) { return reinterpret_cast<Bits<T>>(x); }
+  static FASTRNN_INLINE Vec<T> value(Bits<T> x) { return reinterpret_cast<Vec<T>>(x); }
+  static FASTRNN_INLINE Bits<T> sign() { return bits(broadcast<T>(-0.0)); }
 
-  static FASTRNN_INLINE Value at_most(Value x, T bound) {
-    return bound < x ? broadcast(bound) : x;  // In this order NaN survives.
+  // In this order NaN survives.
+  static FASTRNN_INLINE Vec<T> at_most(Vec<T> x, T bound) {
+    return opaque(bound) < x ? opaque(bound) : x;
+  }
+  static FASTRNN_INLINE Vec<T> at_least(Vec<T> x, T bound) {
+    return opaque(bound) > x ? opaque(bound) : x;
   }
 
-  // exp(x) = scale * (1 + rest), where scale is a power of two.
+  // Against a bound that it can see, GCC makes a comparison and a blend of what is one instruction.
+  static FASTRNN_INLINE Vec<T> opaque(T constant) {
+    asm("" : "+r"(constant));
+    return broadcast(constant);
+  }
+
+  // exp(k x) = scale * (even + r) / (even - r), where scale is a power of two. Both functions
+  // divide anyway, and a fraction needs half as many terms as a polynomial.
   struct ExpParts {
-    Value scale, rest;
+    Value scale, r, even;
   };
 
-  // The exact reduction costs one more multiply-add. It matters only where x is large, and there
-  // tanh is flat.
-  template <bool kExactReduction>
-  static FASTRNN_INLINE ExpParts exp_parts(Value x) {
+  template <int k>
+  static FASTRNN_INLINE ExpParts exp_parts(const Value& x) {
     // Adding this rounds to a whole number and leaves it, biased as an exponent, in the low bits.
     constexpr T kShifter = T(3ull << (kFractionBits - 1)) + (Limits::max_exponent - 1);
-    const Value shifted = x * T(1 / kExactLn2) + kShifter;
-    const Value n = shifted - kShifter;
+    Value shifted = x * T(k / kExactLn2) + kShifter;
+    Value n = shifted - kShifter;
     // The high part of ln 2 is short, so that its product with n is exact without an FMA too.
+    // That matters only where x is large, and there tanh is flat.
     constexpr T kLn2High = 0.693145751953125, kLn2Low = 1.42860682030941723212e-6;
-    const Value r = kExactReduction ? (x - n * kLn2High) - n * kLn2Low : x - n * kLn2;
-    return {value(bits(shifted) << kFractionBits), r + (r * r) * expm1_tail(r)};
+    Value r = k == 2 ? x - n * (kLn2 / k) : (x - n * (kLn2High / k)) - n * (kLn2Low / k);
+    Value scale = map(shifted, [](Vec<T> part) { return value(bits(part) << kFractionBits); });
+    return {scale, r, r_coth<k>(r * r)};
   }
 
-  // (exp(r) - 1 - r) / r^2 for |r| <= ln(2) / 2: minimax fits to the relative error of expm1.
-  static FASTRNN_INLINE Value expm1_tail(Value r) {
+  // r coth(k r / 2), from r^2. Chebyshev fits to (u coth(u) - 1) / u^2 for |u| <= ln(2) / 4.
+  template <int k>
+  static FASTRNN_INLINE Value r_coth(const Value& square) {
     if constexpr (kSingle) {
-      return polynomial(r, 0.49999997f, 0.16666542f, 0.041667204f, 0.008366647f, 0.0013882483f);
+      return series<k>(square, 2.0 / k, 1, 0.33333309455156015, -0.0221587102834615);
     } else {
-      return polynomial(r, 0.5000000000000006, 0.16666666666666588, 0.041666666666575335,
-                        0.008333333333390196, 0.0013888888932065092, 0.00019841269718098823,
-                        2.480150463728003e-05, 2.755740776225719e-06, 2.7626303224914606e-07,
-                        2.505392798777049e-08);
+      return series<k>(square, 2.0 / k, 1, 0.33333333333333323, -0.02222222222205029,
+                       0.0021164020706737626, -0.00021163595318832107, 2.121579360295946e-05);
     }
   }
 
-  template <class... Higher>
-  static FASTRNN_INLINE Value polynomial(Value r, T constant, Higher... higher) {
+  // factor times a polynomial in (k / 2)^2 square.
+  template <int k, class... Higher>
+  static FASTRNN_INLINE auto series(const Value& square, double factor, double constant,
+                                    Higher... higher) {
     if constexpr (sizeof...(higher) == 0) {
-      return broadcast(constant);
+      return T(factor * constant);
     } else {
-      return polynomial(r, higher...) * r + constant;
+      return series<k>(square, factor * k * k / 4, higher...) * square + T(factor * constant);
     }
   }
 };
