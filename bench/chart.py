@@ -46,7 +46,8 @@ def _draw_panel(axes: Any, results: Sequence[Result], compared: bool) -> None:
             values,
             height,
             color=_COLOURS[mode],
-            label=_LABELS[mode] + (f", mean {geometric_mean(values):.1f}x" if compared else ""),
+            label=_LABELS[mode]
+            + (f", geometric mean {geometric_mean(values):.1f}x" if compared else ""),
         )
         if compared:
             axes.bar_label(bars, list(map(_label, rows)), padding=3, fontsize=8)

@@ -82,6 +82,9 @@ def check_agreement(
     if problem.workload.is_half:
         tolerance = 0.2 if kinked else 3e-2
     for index, (mine, theirs) in enumerate(pairs):
+        if index and problem.workload.dtype == "bfloat16":
+            # PyTorch rounds a weight's gradient to 8 bits at every step that adds to it.
+            tolerance = max(tolerance, 2**-8 * problem.workload.steps**0.5)
         if not np.linalg.norm(mine - theirs) <= tolerance * np.linalg.norm(mine):
             raise RuntimeError(
                 f"{rival.name} and fastrnn disagree on result {index} of {rival.mode} "

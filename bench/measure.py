@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field, replace
 from statistics import median
 
@@ -50,6 +51,10 @@ def measure_on_cpu(
 ) -> Iterator[Result]:
     every_own = _own_contenders(problem)
     every_rival = list(rivals.contenders(rival_names, problem, get_num_threads()))
+    with ThreadPoolExecutor(get_num_threads()) as pool:  # JAX compiles several programs at once.
+        list(
+            pool.map(lambda c: c.prepare(), [c for c in every_own + every_rival if c.mode in modes])
+        )
     for mode in modes:
         own, theirs = ([c for c in every if c.mode == mode] for every in (every_own, every_rival))
         yield _measure(problem, own, theirs, rounds, before_call)
@@ -67,7 +72,6 @@ def time_agreeing(
     ours, *others = [*own, *theirs]
     expected, first_calls = ours.fetch(problem, ours.run()), {}
     for other in others:
-        other.prepare()
         first_calls[other.name], result = time_first_call(other.run)
         check_agreement(problem, expected, other, result)
         del result

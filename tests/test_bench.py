@@ -120,7 +120,7 @@ def test_the_lstm_of_pytorch_runs_on_onednn(torch):
 @pytest.mark.parametrize(
     "variant",
     [
-        {"api": "tensors", "dtype": "bfloat16", "lengths": "one-long"},
+        {"api": "tensors", "dtype": "bfloat16", "lengths": "one-long", "steps": 600},
         {"api": "numpy", "dtype": "float16", "cell": "gru"},
         {"api": "torch", "dtype": "float64", "cell": "lstm"},
         {"api": "torch", "lengths": "holes", "batch_first": True},
