@@ -1,0 +1,190 @@
+"""What is known of a model's values without running it: constants, shapes and origins.
+
+A size that only the input decides, such as a dynamic batch, is stood in for by a large prime of
+its own. Shapes are then plain integers, and equal products mean equal sizes for every input.
+"""
+
+from __future__ import annotations
+
+import itertools
+import math
+import os
+from typing import Any
+
+import numpy as np
+import onnx
+import onnx.inliner
+from onnx.reference import ReferenceEvaluator
+
+from ..._arrays import NumPyArray
+from ..._layers import describe
+
+STANDARD = ("", "ai.onnx")
+
+# The result holds only elements of the first input, or for Concat of any.
+_MOVES = {"Identity", "Cast", "CastLike", "Reshape", "Flatten", "Squeeze", "Unsqueeze", "Transpose"}
+_MOVES |= {"Slice", "Split", "Gather", "Expand", "Tile", "Concat"}
+_UNPREDICTABLE = {"Bernoulli", "Multinomial", "Dropout", "If", "Loop", "Scan", "SequenceMap"}
+
+
+def load(path_or_model: Any) -> Any:
+    """The model with its functions inlined and its shapes inferred. The original is left alone."""
+    model = path_or_model
+    if isinstance(model, (str, os.PathLike)):
+        model = onnx.load(model)
+    elif not isinstance(model, onnx.ModelProto):
+        raise TypeError(f"path_or_model is {describe(model)}; expected a path or onnx.ModelProto")
+    if model.functions:
+        model = onnx.inliner.inline_local_functions(model)
+    return onnx.shape_inference.infer_shapes(model, data_prop=True)
+
+
+def attributes_of(node: Any) -> dict[str, Any]:
+    return {item.name: onnx.helper.get_attribute_value(item) for item in node.attribute}
+
+
+def operator_of(node: Any) -> str:
+    """Another domain's operator may share a standard one's name, but not its meaning."""
+    return str(node.op_type if node.domain in STANDARD else f"{node.domain}.{node.op_type}")
+
+
+class Graph:
+    def __init__(self, model: Any) -> None:
+        graph = model.graph
+        self.nodes = list(graph.node)
+        self.producers = {name: node for node in self.nodes for name in node.output if name}
+        self.shapes: dict[str, list[int]] = {}  # Those proved here, which come before the file's.
+        self._tensors = {tensor.name: tensor for tensor in graph.initializer}
+        self.inputs = {item.name for item in graph.input} - self._tensors.keys()
+        declared = (*graph.value_info, *graph.input, *graph.output)
+        self._types = {item.name: item.type.tensor_type for item in declared}
+        self._opsets = {
+            "": max((o.version for o in model.opset_import if o.domain in STANDARD), default=1)
+        }
+        self._primes: dict[object, int] = {}
+        self._values: dict[str, NumPyArray | None] = {}
+        self.fixed = set(self._tensors)  # The values that depend on no input, except on its shape.
+        for node in self.nodes:
+            if node.domain not in STANDARD or node.op_type in _UNPREDICTABLE:
+                continue
+            settled = self.fixed.issuperset(filter(None, node.input))
+            if node.op_type == "Shape" or (settled and not node.op_type.startswith("Random")):
+                self.fixed.update(node.output)
+
+    def producer(self, name: str, *operators: str) -> Any:
+        """The node that makes a value, if it is one of `operators`."""
+        node = self.producers.get(name)
+        return node if node is not None and operator_of(node) in operators else None
+
+    def argument(self, node: Any, index: int, name: str, default: Any = None) -> Any:
+        """What later opsets take as an input and earlier ones as an attribute. None if unknown."""
+        if index >= len(node.input) or not node.input[index]:
+            return attributes_of(node).get(name, default)
+        value = self.value(node.input[index])
+        return None if value is None else value.tolist()
+
+    def free_size(self, key: object) -> int:
+        if key not in self._primes:
+            candidates = itertools.count(max(self._primes.values(), default=10**6) + 1)
+            self._primes[key] = next(
+                n for n in candidates if all(n % d for d in range(2, math.isqrt(n) + 1))
+            )
+        return self._primes[key]
+
+    def is_free(self, sizes: Any) -> bool:
+        """Whether a number, or any in an array, stands for a size that the input decides."""
+        sizes = np.asarray(sizes)
+        if sizes.dtype not in (np.int32, np.int64):
+            return False
+        return any((sizes[sizes != 0] % prime == 0).any() for prime in self._primes.values())
+
+    def shape(self, name: str) -> list[int] | None:
+        if name in self.shapes:
+            return self.shapes[name]
+        if name in self._tensors:
+            return list(self._tensors[name].dims)
+        if name not in self._types or not self._types[name].HasField("shape"):
+            return None
+        dims = self._types[name].shape.dim
+        labels = [dim.dim_param for dim in dims]
+        # Some converters give one label, such as "?", to every unknown size.
+        keys = [s if s and labels.count(s) == 1 else (name, i) for i, s in enumerate(labels)]
+        return [
+            dim.dim_value if dim.dim_value > 0 else self.free_size(key)
+            for dim, key in zip(dims, keys, strict=True)
+        ]
+
+    def value(self, name: str) -> NumPyArray | None:
+        """None unless it is the same for every input. Sizes may hold the primes."""
+        if name in self.fixed and name not in self._values:
+            if name in self._tensors:
+                self._values[name] = _read_tensor(self._tensors[name])
+            else:
+                node = self.producers[name]
+                results = self._evaluate(node) or [None] * len(node.output)
+                self._values.update(zip(node.output, results, strict=True))
+        return self._values.get(name)
+
+    def origins(self, name: str) -> list[str]:
+        """Where a value's elements come from, seen through the operators that only move them."""
+        node = self.producer(name, *_MOVES)
+        if node is None or self.value(name) is not None:
+            return [name]
+        if node.op_type == "Gather" and node.input[0] in self._tensors:  # An embedding.
+            return [name]
+        moved = node.input if node.op_type == "Concat" else node.input[:1]
+        return [origin for item in moved for origin in self.origins(item)]
+
+    def elements(self, origin: str) -> NumPyArray | None:
+        """The numbers that an origin holds, even if its shape is not known."""
+        if (node := self.producer(origin, "ConstantOfShape")) is None:
+            return self.value(origin)
+        return _read_tensor(node.attribute[0].t) if node.attribute else np.zeros(1)
+
+    def upstream(self, name: str) -> set[str]:
+        """Every value whose elements, not just its shape, this one depends on."""
+        seen, pending = set(), [name]
+        while pending:
+            if (name := pending.pop()) not in seen and name not in self.fixed:
+                seen.add(name)
+                pending += self.producers[name].input if name in self.producers else []
+        return seen
+
+    def _evaluate(self, node: Any) -> list[Any] | None:
+        if node.op_type == "Shape":
+            shape, limits = self.shape(node.input[0]), attributes_of(node)
+            if shape is None:
+                return None
+            return [np.array(shape[limits.get("start") : limits.get("end")], np.int64)]
+        feed = {name: self.value(name) for name in node.input if name}
+        if any(value is None for value in feed.values()):
+            return None
+        free = {name for name, value in feed.items() if self.is_free(value)}
+        if free and not _keeps_sizes_exact(node, free, feed):
+            return None
+        declare = onnx.helper.make_empty_tensor_value_info
+        ends = [list(map(declare, names)) for names in (feed, node.output)]
+        alone = onnx.helper.make_graph([node], "", *ends)  # A bare node gets the newest opset.
+        results = ReferenceEvaluator(alone, opsets=self._opsets).run(None, feed)
+        return [np.asarray(result) for result in results]
+
+
+def _keeps_sizes_exact(node: Any, free: set[str], feed: dict[str, Any]) -> bool:
+    """Whether the node does to the primes among its inputs what it would do to any size."""
+    if node.op_type == "Cast":
+        return attributes_of(node)["to"] in (onnx.TensorProto.INT64, onnx.TensorProto.INT32)
+    if node.op_type == "Div":
+        return not (feed[node.input[0]] % feed[node.input[1]]).any()
+    if node.op_type in ("Mul", "Concat"):
+        return True
+    return node.op_type in _MOVES - {"CastLike"} and free.isdisjoint(node.input[1:])
+
+
+def _read_tensor(tensor: Any) -> NumPyArray:
+    if onnx.external_data_helper.uses_external_data(tensor):
+        raise ValueError(
+            f"the model's {tensor.name!r} is in an external file that was not loaded; "
+            "expected the model's path, or a model loaded with its external data"
+        )
+    array: NumPyArray = onnx.numpy_helper.to_array(tensor)
+    return array

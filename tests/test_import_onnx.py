@@ -1,0 +1,296 @@
+"""Graphs built by hand, against ONNX Runtime. PyTorch's own files have a test module of theirs."""
+
+import numpy as np
+import pytest
+
+from fastrnn._importers import from_onnx
+from imported import B, H, I, T, assert_computes, normal, types_of
+
+onnx = pytest.importorskip("onnx")
+onnxruntime = pytest.importorskip("onnxruntime")
+helper = onnx.helper
+X = normal(T, B, I)
+
+
+class Model:
+    """Each method returns the name of a value. An array in place of a name is a constant."""
+
+    def __init__(self, shape=("T", "B", I), dtype=np.float32):
+        self.nodes, self.constants, self.inputs, self.feed, self.dtype = [], [], [], {}, dtype
+        self.input("x", X.astype(dtype), shape)
+
+    def input(self, name, array, shape=None):
+        kind = helper.np_dtype_to_tensor_dtype(array.dtype)
+        self.inputs.append(helper.make_tensor_value_info(name, kind, shape or array.shape))
+        self.feed[name] = array
+        return name
+
+    def constant(self, value):
+        name = f"constant{len(self.constants)}"
+        self.constants.append(onnx.numpy_helper.from_array(np.asarray(value), name))
+        return name
+
+    def node(self, operator, *inputs, name=None, outputs=("",), **attributes):
+        name = name or f"node{len(self.nodes)}"
+        inputs = [item if isinstance(item, str) else self.constant(item) for item in inputs]
+        outputs = [f"{name}:{suffix}" for suffix in outputs]
+        self.nodes.append(helper.make_node(operator, inputs, outputs, name, **attributes))
+        return outputs[0]
+
+    def recurrent(self, operator="GRU", x="x", inputs=I, **options):
+        count = 1 + (options.get("direction") == "bidirectional")
+        rows = {"RNN": 1, "GRU": 3, "LSTM": 4}[operator] * H
+        shapes = {"W": (rows, inputs), "R": (rows, H), "B": (2 * rows,)}
+        seed = len(self.nodes)
+        given = {k: normal(count, *s, seed=seed, dtype=self.dtype) for k, s in shapes.items()}
+        given |= dict.fromkeys(["lengths", "h", "c", "P"][: 4 if operator == "LSTM" else 2], "")
+        arrays = [options.pop(role, default) for role, default in given.items()]
+        outputs = "yhc"[: 2 + (operator == "LSTM")]
+        return self.node(operator, x, *arrays, outputs=outputs, hidden_size=H, **options)
+
+    def joined(self, y):
+        """From [T, D, B, H] to [T, B, D·H]."""
+        return self.node("Reshape", self.node("Transpose", y, perm=[0, 2, 1, 3]), [0, 0, -1])
+
+    def proto(self, *outputs):
+        declared = [helper.make_empty_tensor_value_info(name) for name in outputs]
+        graph = helper.make_graph(self.nodes, "test", self.inputs, declared, self.constants)
+        opsets = [helper.make_opsetid("", 17), helper.make_opsetid("com.microsoft", 1)]
+        return helper.make_model(graph, opset_imports=opsets, ir_version=8)
+
+    def run(self, *outputs):
+        settings = onnxruntime.SessionOptions()
+        settings.intra_op_num_threads, settings.log_severity_level = 1, 3
+        content = self.proto(*outputs).SerializeToString()
+        session = onnxruntime.InferenceSession(content, settings, ["CPUExecutionProvider"])
+        return session.run(None, self.feed)
+
+    def check(self, y, name=None, **options):
+        y = self.joined(y)
+        assert_computes(from_onnx(self.proto(y), name), self.feed["x"], *self.run(y), **options)
+
+    def refused(self, message, name=None):
+        with pytest.raises(ValueError, match=message):
+            from_onnx(self.proto(), name)
+
+
+@pytest.mark.parametrize("direction", ["forward", "reverse", "bidirectional"])
+@pytest.mark.parametrize(
+    ("operator", "options"),
+    [("RNN", {}), ("GRU", {}), ("GRU", {"linear_before_reset": 1}), ("LSTM", {"input_forget": 0})],
+)
+def test_nodes_with_lengths_and_states(operator, options, direction):
+    model, count, parts = (
+        Model(),
+        1 + (direction == "bidirectional"),
+        "hc" if operator == "LSTM" else "h",
+    )
+    states = {part: model.input(part, normal(count, B, H, seed=ord(part))) for part in parts}
+    lengths = model.input("lengths", np.int32([3, T]))
+    y = model.recurrent(
+        operator, name="a", direction=direction, lengths=lengths, **states, **options
+    )
+    finals = model.run(*(f"a:{part}" for part in parts))
+    h = model.feed["h"]
+    state = list(zip(h, model.feed["c"], strict=True) if operator == "LSTM" else h)
+    final = [array for direction in zip(*finals, strict=True) for array in direction]
+    model.check(y, final=final, state=[state] if count == 2 else state, lengths=[3, T])
+
+
+@pytest.mark.parametrize(
+    ("operator", "options"),
+    [
+        ("RNN", {"direction": "bidirectional", "activations": ["Relu", "Sigmoid"]}),
+        ("RNN", {"activations": ["Affine"], "activation_alpha": [1.0], "activation_beta": [0.0]}),
+        ("GRU", {"B": "", "activations": ["Sigmoid", "Tanh"]}),
+        ("GRU", {"h": np.zeros((1, B, H), np.float32), "lengths": np.int32([T, T])}),
+        ("LSTM", {"P": np.zeros((1, 3 * H), np.float32)}),
+    ],
+)
+def test_options_that_can_be_computed(operator, options):
+    model = Model(X.shape)
+    model.check(model.recurrent(operator, **options))
+
+
+@pytest.mark.parametrize(
+    ("operator", "options", "message"),
+    [
+        ("LSTM", {"P": normal(1, 3 * H)}, "the LSTM node 'node0' has peepholes"),
+        ("LSTM", {"input_forget": 1}, "input_forget=1"),
+        ("GRU", {"clip": 3.0}, "clip=3.0"),
+        ("GRU", {"zoneout": 0.5}, "zoneout=0.5"),
+        ("GRU", {"direction": "sideways"}, "direction='sideways'"),
+        ("GRU", {"activations": ["HardSigmoid", "Tanh"]}, "activations=.*HardSigmoid"),
+        ("LSTM", {"activations": ["Sigmoid", "Tanh", "Relu"]}, "activations=.*Relu"),
+        ("RNN", {"activations": ["LeakyRelu"]}, "activations=.*LeakyRelu"),
+        ("RNN", {"activations": ["Affine"], "activation_alpha": [2.0]}, r"alpha=\[2.0\]"),
+        ("RNN", {"activation_beta": [0.5]}, r"activation_beta=\[0.5\]"),
+        ("RNN", {"W": "x"}, r"non-constant weights \(W is 'x'\)"),
+        ("RNN", {"R": normal(1, H, I)}, r"R of the RNN node 'node0' has shape \[1, 4, 3\]"),
+        ("LSTM", {"c": normal(1, B, H)}, r"non-zero constant initial state \(initial_c\)"),
+        ("GRU", {"lengths": np.int32([3, T])}, "constant sequence_lens"),
+    ],
+)
+def test_options_that_cannot(operator, options, message):
+    model = Model(X.shape)
+    model.recurrent(operator, **options)
+    model.refused(message)
+
+
+@pytest.mark.parametrize("dtype", ["float16", "float64"])
+def test_types_are_kept(dtype):
+    model = Model(dtype=dtype)
+    assert types_of(from_onnx(model.proto(model.recurrent()))) == {dtype}
+
+
+def test_weights_that_the_graph_derives_from_constants():
+    model = Model()
+    quantized = (normal(1, 3 * H, I) * 30).astype(np.int8)
+    model.check(model.recurrent(W=model.node("Mul", model.node("Cast", quantized, to=1), X[0, 0])))
+
+
+def test_weights_that_are_not_the_same_in_every_run():
+    for make in (
+        lambda m: m.node("RandomNormal", shape=[1, H, I]),
+        lambda m: m.node("Mul", normal(1, H, I), m.node("Cast", m.node("Shape", "x"), to=1)),
+    ):
+        model = Model()
+        model.recurrent("RNN", W=make(model))
+        model.refused("non-constant weights")
+
+
+def test_batch_first_nodes():
+    """ONNX Runtime has no layout=1, so it runs the same weights time first."""
+    theirs, ours = Model(), Model(("B", "T", I))
+    lower = theirs.joined(theirs.recurrent(direction="bidirectional"))
+    y = theirs.joined(theirs.recurrent("LSTM", lower, 2 * H))
+    lower = ours.node("Reshape", ours.recurrent(direction="bidirectional", layout=1), [0, 0, -1])
+    top = ours.recurrent("LSTM", ours.node("Identity", lower), 2 * H, layout=1)
+    assert_computes(from_onnx(ours.proto(top)), X, *theirs.run(y))
+
+
+def _swapped(model, value):
+    return model.node("Transpose", value, perm=[1, 0, 2])
+
+
+def _through_a_matrix(model, y):
+    """As around a Linear layer: to [T·B, H], and back with sizes taken from the input."""
+    sizes = model.node("Concat", model.node("Shape", "x", end=2), [H], axis=0)
+    return model.node("Reshape", model.node("Flatten", y, axis=-1), sizes)
+
+
+@pytest.mark.parametrize(
+    "link",
+    [
+        lambda m, y: m.node("Squeeze", y, [-3]),
+        lambda m, y: m.node("Dropout", m.joined(y), np.float32(0.5)),
+        lambda m, y: _swapped(m, _swapped(m, m.joined(y))),
+        lambda m, y: m.node("Squeeze", m.node("Unsqueeze", y, [0, -1]), [0, 2, 5]),
+        _through_a_matrix,
+    ],
+)
+def test_rearrangements_link_nodes(link):
+    model = Model()
+    model.check(model.recurrent("LSTM", link(model, model.recurrent()), H))
+
+
+def _sizes_swapped(model, y):
+    sizes = model.node("Gather", model.node("Shape", "x"), [1, 0])
+    return model.node("Reshape", model.joined(y), model.node("Concat", sizes, [-1], axis=0))
+
+
+@pytest.mark.parametrize("shape", [("T", "B", I), ("?", "?", I), (T, B, I), (B, B, I)], ids=str)
+@pytest.mark.parametrize(
+    ("link", "reason"),
+    [
+        (lambda m, y: m.node("Relu", m.joined(y)), "through Relu"),
+        (lambda m, y: m.node("Reshape", y, [0, -1, 2 * H]), "Reshape|another order"),
+        (lambda m, y: _swapped(m, m.joined(y)), "another order"),
+        (lambda m, y: m.joined(m.node("Slice", y, [-1], [-99], [0], [-1])), "through Reshape"),
+        (lambda m, y: m.joined(m.node("Gather", y, [1, 0], axis=1)), "through Reshape"),
+        (lambda m, y: m.node("Dropout", m.joined(y), np.float32(0.5), True), "through Dropout"),
+        (lambda m, y: m.node("Identity", m.joined(y), domain="com.microsoft"), "com.microsoft"),
+    ],
+)
+def test_anything_else_parts_them(link, reason, shape):
+    model = Model(shape)
+    lower = model.recurrent(name="a", direction="bidirectional")
+    model.recurrent("LSTM", link(model, lower), 2 * H, name="b")
+    model.refused(f"name is None.*\n  'a'\n  'b'\n'b' starts a chain because .*({reason})")
+    assert len(from_onnx(model.proto(), "b")) == 1
+
+
+@pytest.mark.parametrize("shape", [("T", "B", I), ("?", "?", I)], ids=str)
+@pytest.mark.parametrize("link", [_sizes_swapped, lambda m, y: m.node("Reshape", y, [T, B, H])])
+def test_a_reshape_that_is_right_for_some_sizes_only_parts_them(link, shape):
+    model = Model(shape)
+    model.recurrent("LSTM", link(model, model.recurrent()), H)
+    model.refused("starts a chain")
+
+
+def test_lengths_and_states_that_one_call_cannot_give_part_them():
+    model = Model()
+    lower = model.recurrent(lengths=model.input("lengths", np.int32([3, T])))
+    model.recurrent("GRU", model.joined(lower), H)
+    model.refused("sequence_lens differ")
+    model = Model()
+    model.recurrent("GRU", model.joined(model.recurrent(name="a")), H, h="a:h")
+    model.refused("initial state is computed from a layer below")
+
+
+def test_a_chain_is_picked_by_any_of_its_nodes():
+    model = Model()
+    encoder = model.recurrent("GRU", model.joined(model.recurrent(name="low")), H, name="high")
+    decoder = model.recurrent(name="decoder", h="high:h")
+    model.recurrent(name="clipped", clip=1.0)
+    for name in None, "typo":
+        model.refused(f"name is {name!r}.*\n  'low' -> 'high'\n  'decoder'\n  'clipped'$", name)
+    for name in "low", "high":
+        model.check(encoder, name)
+    model.check(decoder, "decoder", state=list(*model.run("high:h")))
+
+
+def test_a_node_that_feeds_two_is_in_both_chains():
+    model = Model()
+    trunk = model.joined(model.recurrent(name="trunk"))
+    heads = {name: model.recurrent("RNN", trunk, H, name=name) for name in "ab"}
+    model.refused("'trunk' -> 'a'\n  'trunk' -> 'b'", "trunk")
+    model.check(heads["b"], "b")
+
+
+def test_a_computed_state_is_not_dropped_unasked():
+    model = Model()
+    h = model.node("Gather", normal(7, H), model.input("speaker", np.array([[6, 2]])))
+    y = model.recurrent(name="a", h=h)
+    model.refused("initial_h that the model computes.*name='a'")
+    model.check(y, "a", state=list(*model.run(h)))
+
+
+def test_recurrences_that_cannot_be_read_are_not_dropped_unasked():
+    model, inner = Model(), Model()
+    lower = model.recurrent(name="a")
+    model.node("DynamicQuantizeLSTM", model.joined(lower), domain="com.microsoft")
+    model.refused("(?s)com.microsoft.DynamicQuantizeLSTM node.*'a'")
+    assert len(from_onnx(model.proto(), "a")) == 1
+    model, branch = Model(), inner.proto(inner.recurrent()).graph
+    model.node("If", True, then_branch=branch, else_branch=branch)
+    model.refused("a recurrence in the If node")
+
+
+def test_what_is_no_recurrent_model(tmp_path):
+    model = Model()
+    model.node("Relu", "x")
+    model.refused("no recurrent node")
+    with pytest.raises(TypeError, match="path_or_model is of type bytes"):
+        from_onnx(b"")
+    with pytest.raises(FileNotFoundError):
+        from_onnx(tmp_path / "absent.onnx")
+
+
+def test_external_data(tmp_path):
+    model, path = Model(), tmp_path / "model.onnx"
+    y = model.joined(model.recurrent())
+    onnx.save(model.proto(y), path, save_as_external_data=True, size_threshold=0)
+    assert_computes(from_onnx(path), X, *model.run(y))
+    with pytest.raises(ValueError, match="external file that was not loaded"):
+        from_onnx(onnx.load(path, load_external_data=False))

@@ -1,0 +1,167 @@
+import copy
+
+import numpy as np
+import pytest
+
+import fastrnn
+from fastrnn._importers import from_torch
+from imported import B, H, I, T, assert_computes, normal, types_of
+from problems import TORCH_KINDS, run_python, torch_module
+
+torch = pytest.importorskip("torch")
+nn = torch.nn
+pytestmark = pytest.mark.filterwarnings("ignore:LSTM with projections", "ignore::FutureWarning")
+
+
+@pytest.fixture(autouse=True)
+def seeded():
+    torch.manual_seed(0)
+
+
+def assert_same(layers, module, dtype=np.float32):
+    x = normal(T, B, I, dtype=dtype)
+    with torch.no_grad():
+        y, final = module.eval()(torch.from_numpy(x))
+    if isinstance(final, tuple):
+        final = [array for pair in zip(*final, strict=True) for array in pair]
+    assert_computes(layers, x, y, final, batch_first=module.batch_first)
+
+
+@pytest.mark.parametrize("kind", TORCH_KINDS)
+@pytest.mark.parametrize(
+    "options",
+    [
+        {},
+        {"bias": False, "bidirectional": True},
+        {"num_layers": 3, "bidirectional": True, "batch_first": True, "dropout": 0.5},
+    ],
+    ids=["plain", "no_bias", "stacked"],
+)
+def test_modules(kind, options):
+    module = torch_module(torch, kind, I, H, **options)
+    assert_same(from_torch(module), module)
+
+
+@pytest.mark.parametrize(
+    ("name", "options"),
+    [("RNNCell", {"nonlinearity": "relu"}), ("GRUCell", {"bias": False}), ("LSTMCell", {})],
+)
+def test_single_step_cells(name, options):
+    cell, x = getattr(nn, name)(I, H, **options), normal(T, B, I)
+    state, y = None, []
+    with torch.no_grad():
+        for step in torch.from_numpy(x):
+            state = cell(step, state)
+            y.append(state[0] if name == "LSTMCell" else state)
+    assert_computes(from_torch(cell), x, torch.stack(y))
+
+
+@pytest.mark.parametrize("container", [list, nn.ModuleList])
+def test_a_list_is_a_stack(container):
+    lower, upper, x = nn.GRU(I, H, bidirectional=True), nn.LSTM(2 * H, 6, 2), normal(T, B, I)
+    y = upper(lower(torch.from_numpy(x))[0])[0].detach()
+    assert_computes(from_torch(container([lower, upper])), x, y)
+
+
+def test_types_are_kept_where_numpy_has_them():
+    module = nn.LSTM(I, H, dtype=torch.float64)
+    assert_same(from_torch(module), module, np.float64)
+    assert types_of(from_torch(module)) == {"float64"}
+    assert types_of(from_torch(module.half())) == {"float16"}
+    layers = from_torch(module.bfloat16())
+    assert types_of(layers) == {"float32"}
+    np.testing.assert_array_equal(layers[0].w_hh, module.weight_hh_l0.detach().float())
+
+
+def test_the_module_is_left_alone():
+    module = nn.utils.parametrizations.spectral_norm(nn.GRU(I, 32), "weight_hh_l0")
+    module.parametrizations.weight_hh_l0.original.data.normal_()
+    before = copy.deepcopy(module.state_dict())
+    for array in fastrnn.parameters(from_torch(module)):
+        array[...] = 0
+    torch.testing.assert_close(module.state_dict(), before, rtol=0, atol=0)
+    assert all(part.training for part in module.modules())
+
+
+def _prune(module, name):
+    from torch.nn.utils import prune
+
+    prune.random_unstructured(module, name, 0.5)
+
+
+@pytest.mark.parametrize(
+    "wrap",
+    [
+        nn.utils.parametrizations.weight_norm,
+        nn.utils.parametrizations.spectral_norm,
+        lambda m, name: nn.utils.parametrize.register_parametrization(m, name, nn.Dropout(0.5)),
+        nn.utils.weight_norm,
+        nn.utils.spectral_norm,
+        _prune,
+    ],
+)
+def test_computed_weights_are_current(wrap):
+    module = nn.LSTM(I, H)
+    wrap(module, "weight_hh_l0")
+    for parameter in module.parameters():  # As an optimiser's last step or a checkpoint would.
+        parameter.data.uniform_(-0.5, 0.5)
+    assert_same(from_torch(module), module)
+
+
+def test_an_rnn_is_read_as_it_runs():
+    module = nn.RNN(I, H, nonlinearity="relu")
+    module.nonlinearity = "tanh"
+    assert_same(from_torch(module), module)
+
+
+def test_a_subclass_that_keeps_the_step():
+    class Orthogonal(nn.GRU):
+        def reset_parameters(self):
+            super().reset_parameters()
+            nn.init.orthogonal_(self.weight_hh_l0)
+
+    module = Orthogonal(I, H)
+    assert_same(from_torch(module), module)
+
+
+class Residual(nn.GRU):
+    def forward(self, x):
+        return x + super().forward(x)[0]
+
+
+def _changed(change):
+    module = nn.GRU(I, H)
+    change(module)
+    return module
+
+
+@pytest.mark.parametrize(
+    ("module", "error", "message"),
+    [
+        (Residual(H, H), ValueError, r"module has its own forward\(\)"),
+        (_changed(lambda m: setattr(m, "forward", abs)), ValueError, r"its own forward\(\)"),
+        (_changed(lambda m: m.register_forward_hook(print)), ValueError, "forward hook"),
+        (_changed(lambda m: m.register_forward_pre_hook(print)), ValueError, "forward pre-hook"),
+        (nn.GRU(I, H, device="meta"), ValueError, "weight_ih_l0 is on the meta device"),
+        ([nn.GRU(I, H), nn.GRU(H, H, batch_first=True)], ValueError, "differ in batch_first"),
+        ([nn.GRU(I, H), nn.GRU(I, H)], ValueError, "input has 4 features"),
+        ([nn.GRU(I, H), nn.ReLU()], TypeError, r"module\[1\] is of type ReLU"),
+        (nn.ModuleDict({"encoder": nn.LSTM(I, H)}), TypeError, "It contains encoder"),
+        (nn.LSTM(I, H).state_dict(), TypeError, "of type OrderedDict"),
+        ([], ValueError, "empty"),
+    ],
+)
+def test_refusals(module, error, message):
+    with pytest.raises(error, match=message):
+        from_torch(module)
+
+
+def test_no_other_library_is_imported_until_needed():
+    script = """
+        import sys
+        import numpy as np
+        from fastrnn._importers import from_tf1
+        from_tf1(np.ones((3, 2)))
+        print(*{"torch", "keras", "onnx", "tensorflow"} & sys.modules.keys())
+    """
+    assert run_python(script).split() == []
