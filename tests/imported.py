@@ -19,7 +19,7 @@ def assert_computes(layers, x, y, final=None, **options):
         assert type(array) is np.ndarray
         assert array.flags.owndata
         assert array.flags.carray
-    out = fastrnn.reference.forward(x, layers, **options)
+    out = fastrnn.forward(x, layers, **options)
     assert_close({"y": out.y}, {"y": np.asarray(y)})
     if final is not None:
         ours = list(named(state=out.state).values())

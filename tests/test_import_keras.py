@@ -3,6 +3,7 @@ import os
 import numpy as np
 import pytest
 
+import fastrnn
 from fastrnn._importers import from_keras
 from imported import B, H, I, T, assert_computes, normal, types_of
 
@@ -86,9 +87,11 @@ def test_go_backwards_flips_time_for_the_layers_above(second):
     [("float16", "float16"), ("bfloat16", "bfloat16"), ("mixed_float16", "float32")],
 )
 def test_types_are_kept(policy, kept):
-    layer = L.GRU(H, dtype=policy, kernel_initializer="ones", recurrent_initializer="ones")
-    layer.build(X.shape)
-    assert types_of(from_keras(layer)) == {kept}
+    layer = built(L.GRU(H, dtype=policy, recurrent_initializer="zeros"))
+    layers = from_keras(layer)
+    assert types_of(layers) == {kept}
+    last = fastrnn.forward(X, layers, batch_first=True).last
+    np.testing.assert_allclose(np.float32(last), np.float32(layer(X)), atol=0.02)
 
 
 class Doubled(L.GRUCell):

@@ -108,6 +108,16 @@ def test_computed_weights_are_current(wrap):
     assert_same(from_torch(module), module)
 
 
+@pytest.mark.parametrize("kind", TORCH_KINDS)
+def test_our_own_modules(kind):
+    from fastrnn.torch import accelerate
+
+    module = torch_module(torch, kind, I, H, 2, bidirectional=True)
+    ours = accelerate(nn.ModuleList([copy.deepcopy(module)]))[0]
+    assert type(ours) is not type(module)
+    assert_same(from_torch(ours), module)
+
+
 def test_an_rnn_is_read_as_it_runs():
     module = nn.RNN(I, H, nonlinearity="relu")
     module.nonlinearity = "tanh"
