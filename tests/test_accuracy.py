@@ -5,7 +5,7 @@ import pytest
 
 import fastrnn
 from fastrnn import Elman
-from problems import assert_as_accurate_as_pytorch, torch_twin
+from problems import assert_as_accurate_as_pytorch, named, torch_module, torch_twin
 
 
 def activate(activation, values):
@@ -39,7 +39,7 @@ def test_activations_saturate_exactly(isa, force, dtype):
 
 
 @pytest.mark.parametrize(
-    ("steps", "batch", "inputs", "units", "activation", "scale"),
+    ("steps", "batch", "inputs", "units", "kind", "scale"),
     [
         (50, 64, 40, 128, "tanh", 1),
         (200, 1, 64, 256, "tanh", 1),
@@ -51,15 +51,27 @@ def test_activations_saturate_exactly(isa, force, dtype):
         (20, 16, 30, 50, "tanh", 10),
         (20, 16, 30, 50, "relu", 1e-15),
         (20, 16, 30, 50, "relu", 1e15),
+        *(
+            (*shape, kind, scale)
+            for kind in ["gru", "lstm", "lstm_projected"]
+            for *shape, scale in [
+                (50, 16, 40, 128, 1),
+                (20, 1, 900, 600, 1),
+                (500, 200, 4, 16, 1),
+                (20, 16, 30, 50, 1e-15),
+                (20, 16, 30, 50, 10),
+            ]
+        ),
     ],
 )
 def test_error_is_at_most_four_times_pytorchs(
-    isa, force, torch, steps, batch, inputs, units, activation, scale
+    isa, force, torch, steps, batch, inputs, units, kind, scale
 ):
     force(isa=isa)
     torch.manual_seed(0)
-    rnn = torch.nn.RNN(inputs, units, nonlinearity=activation, bias=scale == 1)
+    rnn = torch_module(torch, kind, inputs, units, bias=scale == 1)
     problem, solve_with_torch = torch_twin(rnn, steps, batch)
     problem.x *= scale
-    problem.options["state"][0] *= scale
+    for array in named(state=problem.options["state"]).values():
+        array *= scale
     assert_as_accurate_as_pytorch(problem.solve(), solve_with_torch(), problem.exact())

@@ -6,13 +6,14 @@ import pytest
 import fastrnn
 from fastrnn import Bidirectional, Elman
 from problems import (
-    ACTIVATIONS,
+    KINDS,
     assert_close,
     assert_identical,
     draw_problem,
     make_problem,
     mixed_stack,
     named,
+    random_cell,
 )
 
 DTYPES = [np.float32, np.float64]
@@ -62,24 +63,28 @@ def test_every_tile_shape(isa, force, pack, dtype):
             assert_close(problem.solve(), problem.exact())
 
 
-@pytest.mark.parametrize("activation", ACTIVATIONS)
-@pytest.mark.parametrize("reverse", [False, True])
-def test_activations(isa, force, activation, reverse):
-    force(isa=isa)
-    layer = Elman.random(7, 19, seed=1, activation=activation, reverse=reverse)
-    problem = make_problem(layer, 9, 5, lengths=[9, 0, 4, 1, 7])
-    assert_close(problem.solve(), problem.exact())
+@pytest.mark.parametrize("kind", KINDS)
+@pytest.mark.parametrize(("members", "pack"), [(1, True), (1, False), (2, True), (3, False)])
+def test_every_cell_at_widths_around_a_vector(isa, force, kind, members, pack):
+    """Gates have no padding between them, so each width overlaps them in another way."""
+    force(isa=isa, teams=1, members=members, pack=pack)
+    for units in [*range(1, 10), 15, 16, 17, 31, 33, 47, 65, 83]:
+        layer = random_cell(kind, 7, units, seed=units, reverse=units % 2 == 0)
+        problem = make_problem(layer, 5, 6, lengths=[5, 0, 4, 1, 5, 2])
+        assert_close(problem.solve(), problem.exact())
 
 
+@pytest.mark.parametrize("kind", ["tanh", "gru", "lstm"])
 @pytest.mark.parametrize("threads", [1, 2, 3, 16])
 @pytest.mark.parametrize(
     ("steps", "batch", "inputs", "units"),
     [(40, 130, 3, 6), (120, 1, 33, 300), (9, 31, 1100, 650), (2, 2, 700, 1030), (30, 250, 50, 100)],
     ids=["tiny units", "one sequence", "beyond L2", "few rows", "many groups"],
 )
-def test_planned_splits(isa, force, threads, steps, batch, inputs, units):
+def test_planned_splits(isa, force, kind, threads, steps, batch, inputs, units):
     force(threads, isa=isa)
-    layer = Bidirectional(Elman.random(inputs, units, seed=0), Elman.random(inputs, units, seed=1))
+    units = units if kind == "tanh" else units // 3
+    layer = Bidirectional(*(random_cell(kind, inputs, units, seed=seed) for seed in (0, 1)))
     lengths = np.random.default_rng(0).integers(steps // 2, steps + 1, batch)
     problem = make_problem(layer, steps, batch, lengths=lengths)
     assert_close(problem.solve(), problem.exact())

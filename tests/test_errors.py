@@ -196,8 +196,17 @@ JUNK = [0.5, -1, 2**70, "text", [], [None] * 9, zeros(), zeros(7), zeros(7, 1), 
 
 
 def test_the_extension_refuses_junk_in_any_position():
-    record = (*fastrnn.parameters(LAYER), "tanh", False, 0)
-    arguments = (X, [record], [zeros(2, 5)], np.array([4, 1]), None, np.zeros((2, 4), np.uint8))
+    record = (*fastrnn.parameters(LAYER), None, "tanh", False, 0)
+    arguments = (
+        X,
+        [record],
+        [zeros(2, 5)],
+        np.array([4, 1]),
+        None,
+        np.zeros((2, 4), np.uint8),
+        None,
+        (0.1, 0.1, 0, 0, 0),
+    )
     saved = _cpu.backend.forward(arguments, False, True, True)[-1]
 
     def spoiled(items):

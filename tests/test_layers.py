@@ -76,10 +76,12 @@ def test_gradients_and_states_mirror_the_layers(module):
     assert [type(level) for level in grads.layers] == [type(level) for level in layers]
     assert (grads.layers[1].activation, grads.layers[1].b_ih) == ("sigmoid", None)
     assert grads.layers[3].reverse
+    assert not grads.layers[4].backward.reset_after
     pairs = zip(fastrnn.parameters(layers), fastrnn.parameters(grads.layers), strict=True)
     assert all(array.shape == gradient.shape for array, gradient in pairs)
     for state in (out.state, grads.state):
-        assert [type(item) for item in state] == [np.ndarray, np.ndarray, tuple, np.ndarray]
+        assert [type(item) for item in state] == [np.ndarray] * 2 + [tuple] * 3 + [np.ndarray]
+        assert [part.shape for part in state[3]] == [(2, 19), (2, 22)]
     assert module.forward(X, layers[0]).state.shape == (2, 37)
     assert module.forward(X, layers, sequences=False).y is None
 

@@ -93,6 +93,7 @@ py::tuple backward(const Saved& saved, py::handle dy, py::handle dstates, bool i
   const Schedule& schedule = saved.job.schedule;
   const Index layers = network.layers().size();
   const States final_gradients(dstates);
+  final_gradients.require_fits(network);
   BackwardCall<T> call{
       read_sequences<T>(dy, schedule, network.width(network.levels()), "dy"), {}, {}};
 

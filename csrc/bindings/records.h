@@ -51,6 +51,9 @@ class States {
     require(!items_ || index < items_->size(), "state");
     return items_ ? (*items_)[index] : Py_None;
   }
+  void require_fits(const Network& network) const {
+    require(!items_ || items_->size() == network.states(), "state");
+  }
   py::handle h(const Layer& layer) const { return (*this)[layer.state]; }
   py::handle c(const Layer& layer) const {
     return layer.has_c() ? (*this)[layer.state + 1] : Py_None;
@@ -121,6 +124,7 @@ class Arguments {
       read_layer(layer, LayerObjects{record[kWIh], record[kWHh], record[kBIh], record[kBHh],
                                      record[kWHr], states_.h(layer), states_.c(layer)});
     }
+    states_.require_fits(network);
     return network;
   }
 

@@ -6,6 +6,7 @@ from ._call import Gradients, Output
 from ._cpu import get_num_threads, set_num_threads
 from ._layers import GRU, LSTM, Bidirectional, Elman
 from ._stack import map_arrays, parameters
+from ._stream import Stream
 
 __version__ = "0.1.0"
 
@@ -16,6 +17,7 @@ __all__ = [
     "Elman",
     "Gradients",
     "Output",
+    "Stream",
     "backward",
     "forward",
     "get_num_threads",

@@ -35,12 +35,17 @@ def scale_of(probability: float) -> float:
     return 1 / (1 - probability) if probability < 1 else 0.0
 
 
+def read_probability(value: Any, name: str) -> float:
+    if isinstance(value, bool) or not isinstance(value, (float, Real)):
+        raise TypeError(f"{name} is {value!r}; expected a probability")
+    if not 0 <= float(value) < 1:
+        raise ValueError(f"{name} is {value}; expected at least 0 and below 1")
+    return float(value)
+
+
 def read_dropout(stack: Stack, dropout: Any, recurrent_dropout: Any, seed: Any) -> Dropout | None:
-    for name, value in (("dropout", dropout), ("recurrent_dropout", recurrent_dropout)):
-        if isinstance(value, bool) or not isinstance(value, Real):
-            raise TypeError(f"{name} is {value!r}; expected a probability")
-        if not 0 <= float(value) < 1:
-            raise ValueError(f"{name} is {value}; expected at least 0 and below 1")
+    dropout = read_probability(dropout, "dropout")
+    recurrent_dropout = read_probability(recurrent_dropout, "recurrent_dropout")
     if dropout and sum(record[-1] != SECOND_HALF for record in stack.records) == 1:
         raise ValueError(
             f"dropout is {dropout}, but it acts between layers and there is only one; "
@@ -54,7 +59,7 @@ def read_dropout(stack: Stack, dropout: Any, recurrent_dropout: Any, seed: Any) 
     if not (dropout or recurrent_dropout):
         return None
     seed = stack.arrays.fresh_seed() if seed is None else _signed(operator.index(seed))
-    return Dropout(float(dropout), float(recurrent_dropout), seed)
+    return Dropout(dropout, recurrent_dropout, seed)
 
 
 # The generator of csrc/dropout.h, in the signed arithmetic that NumPy and PyTorch both have.

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from .. import Elman, backward, forward, parameters
+from .. import Elman, Stream, backward, forward, parameters
 from .._arrays import NumPyArray
 from .text import NEWLINE, Batch
 
@@ -65,10 +65,10 @@ class CharacterModel:
         return bits, [embedding.reshape(self.embedding.shape).astype(np.float32), *layers]
 
     def sample_line(self, generator: np.random.Generator, temperature: float) -> list[int]:
-        line, state = [NEWLINE], None
+        line, recurrent, readout = [NEWLINE], Stream(self.recurrent), Stream(self.readout)
         while len(line) <= _LONGEST_SAMPLE:
-            state = forward(self.embedding[line[-1:]], self.recurrent, state, save=False).state
-            scores = forward(state[None], self.readout, save=False).last
+            readout.reset()
+            scores = readout.step(recurrent.step(self.embedding[line[-1]]))
             symbol = int(np.argmax(scores / temperature + generator.gumbel(size=len(scores))))
             if symbol == NEWLINE:
                 break

@@ -1,0 +1,66 @@
+"""Ctrl-C ends a call that would run for hours, and the library goes on working."""
+
+import signal
+
+import numpy as np
+import pytest
+
+import fastrnn
+from fastrnn import LSTM, Elman
+from problems import assert_close, make_problem, mixed_stack
+
+ENDLESS = np.broadcast_to(np.ones(4, np.float32), (10**9, 2, 4))
+
+
+@pytest.fixture
+def alarm():
+    """Has a handler run every 10 ms, as soon as the interpreter lets it."""
+    usual = signal.getsignal(signal.SIGALRM)
+
+    def start(handler):
+        signal.signal(signal.SIGALRM, handler)
+        signal.setitimer(signal.ITIMER_REAL, 0.01, 0.01)
+
+    yield start
+    signal.setitimer(signal.ITIMER_REAL, 0)
+    signal.signal(signal.SIGALRM, usual)
+
+
+def ctrl_c(*_):
+    signal.setitimer(signal.ITIMER_REAL, 0)
+    raise KeyboardInterrupt
+
+
+@pytest.mark.parametrize(("teams", "members"), [(1, 1), (2, 1), (1, 2), (2, 2)])
+@pytest.mark.parametrize("lengths", [[10**9, 10**9], [1, 10**9]], ids=["all busy", "one idle"])
+def test_forward(alarm, force, teams, members, lengths):
+    force(teams=teams, members=members)
+    layer = LSTM.random(4, 256)
+    alarm(ctrl_c)
+    with pytest.raises(KeyboardInterrupt):
+        fastrnn.forward(ENDLESS, layer, lengths=lengths, sequences=False, save=False)
+    problem = make_problem(mixed_stack(), 5, 3)
+    assert_close(problem.solve(), problem.exact())
+
+
+def test_a_stream_keeps_its_state(alarm):
+    stream = fastrnn.Stream([LSTM.random(4, 1024), Elman.random(1024, 1)], 2)
+    first = stream.step(ENDLESS[0])
+    alarm(ctrl_c)
+    with pytest.raises(KeyboardInterrupt):
+        stream.run(ENDLESS[: 10**7])
+    np.testing.assert_array_equal(stream.state[1], first)
+
+
+def test_handlers_run_during_a_call_and_in_the_usual_floating_point_mode(alarm):
+    layer, seen = LSTM.random(4, 256), []
+
+    def handler(*_):
+        seen.append(np.finfo(np.float32).tiny / np.float32(4))
+        if len(seen) == 3:
+            ctrl_c()
+
+    alarm(handler)
+    with pytest.raises(KeyboardInterrupt):
+        fastrnn.forward(ENDLESS, layer, sequences=False, save=False)
+    assert min(seen) > 0
