@@ -68,6 +68,12 @@ struct View {
   Sizes shape, strides;
 };
 
+inline py::handle writable(py::handle array, const char* name) {
+  require(py::isinstance<py::array>(array) && py::reinterpret_borrow<py::array>(array).writeable(),
+          name);
+  return array;
+}
+
 // In the next three, None gives an empty view.
 
 template <class T>

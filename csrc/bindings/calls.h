@@ -63,10 +63,11 @@ py::object join_last(const Job& job, const ForwardCall<T>& call) {
   return last.array;
 }
 
+// Without `sequences`, y is written to `given_y`, if there is one.
 // See `Backend` in python/fastrnn/_call.py for what these two return.
 template <class T>
 py::tuple forward(const Settings& settings, const Arguments& arguments, bool batch_first,
-                  bool sequences, bool save) {
+                  bool sequences, bool save, py::handle given_y) {
   ForwardCall<T> call{{}, {}, {}, save};
   Job job = read_job(arguments, call, thread_limit(), settings);
   job.schedule.deal(job.plan.teams, job.plan.group_size);
@@ -75,6 +76,12 @@ py::tuple forward(const Settings& settings, const Arguments& arguments, bool bat
   const py::object y =
       sequences ? new_sequences(call.y, job.schedule, network.width(network.levels()), batch_first)
                 : py::none();
+  if (!given_y.is_none()) {
+    const auto view = read_sequences<T>(writable(given_y, "y"), job.schedule,
+                                        network.width(network.levels()), "y");
+    call.y.values = {const_cast<T*>(view.data), view.time_stride, view.batch_stride,
+                     view.step_rows};
+  }
   const py::list finals(network.states());
   for (std::size_t i = 0; i < call.layers.size(); ++i)
     call.layers[i].final = new_state<T>(finals, network.layers()[i], job.schedule.sequences());

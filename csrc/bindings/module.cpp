@@ -58,7 +58,13 @@ void bind_calls(py::module_& module) {
                            bool sequences, bool save) {
     const Arguments arguments(tuple);
     return (is_single(arguments) ? forward<float> : forward<double>)(settings, arguments,
-                                                                     batch_first, sequences, save);
+                                                                     batch_first, sequences, save,
+                                                                     py::none());
+  });
+  module.def("forward_into", [](const Settings& settings, py::handle tuple, py::handle y) {
+    const Arguments arguments(tuple);
+    return (is_single(arguments) ? forward<float> : forward<double>)(settings, arguments, false,
+                                                                     false, false, y);
   });
   module.def("backward", [](py::handle capsule, py::handle dy, py::handle dstates,
                             bool input_grad) {

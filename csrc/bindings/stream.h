@@ -23,8 +23,8 @@ class Stream {
       const Layer& layer = network().layers()[i];
       require(!layer.reverse, "layers");
       call_.layers[i].final = {
-          writable(states_.h(layer), layer.outputs),
-          layer.has_c() ? writable(states_.c(layer), layer.units) : Matrix<T>{}};
+          state_rows(states_.h(layer), layer.outputs),
+          layer.has_c() ? state_rows(states_.c(layer), layer.units) : Matrix<T>{}};
     }
   }
 
@@ -76,10 +76,9 @@ class Stream {
   Index sequences() const { return step_.schedule.sequences(); }
   Index outputs() const { return network().width(network().levels()); }
 
-  Matrix<T> writable(py::handle array, Index width) const {
-    require(py::isinstance<py::array>(array) && py::array(array.cast<py::object>()).writeable(),
-            "state");
-    const Matrix<const T> rows = read_matrix<T>(array, sequences(), width, "state");
+  Matrix<T> state_rows(py::handle array, Index width) const {
+    const Matrix<const T> rows =
+        read_matrix<T>(writable(array, "state"), sequences(), width, "state");
     return {const_cast<T*>(rows.data), rows.stride};
   }
 

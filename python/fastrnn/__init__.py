@@ -4,6 +4,7 @@ from . import reference
 from ._api import backward, forward
 from ._call import Gradients, Output
 from ._cpu import get_num_threads, set_num_threads
+from ._importers import from_keras, from_onnx, from_tf1, from_torch
 from ._layers import GRU, LSTM, Bidirectional, Elman
 from ._stack import map_arrays, parameters
 from ._stream import Stream
@@ -20,6 +21,10 @@ __all__ = [
     "Stream",
     "backward",
     "forward",
+    "from_keras",
+    "from_onnx",
+    "from_tf1",
+    "from_torch",
     "get_num_threads",
     "map_arrays",
     "parameters",

@@ -28,6 +28,7 @@ class CpuBackend:
     def configure(self, settings: _native.Settings) -> None:
         self.settings = settings
         self.forward = partial(_native.forward, settings)
+        self.forward_into = partial(_native.forward_into, settings)
 
 
 backend = CpuBackend()
