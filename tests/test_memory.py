@@ -10,7 +10,7 @@ pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="reads /proc")
 
 PRELUDE = """
 import re, numpy as np, fastrnn
-from fastrnn import Bidirectional, Elman
+from fastrnn import GRU, LSTM, Bidirectional, Elman
 
 def peak():
     return 1024 * int(re.search(r"VmHWM:\\s*(\\d+)", open("/proc/self/status").read())[1])
@@ -91,3 +91,83 @@ size = fastrnn.forward(x, layer, save=False).y.nbytes
 print(size >> 20, np.empty(400 << 20, np.uint8).nbytes >> 20)
 """
     assert run_python(PRELUDE + script) == "400 400\n"
+
+
+def test_checkpointed_training_keeps_x_and_the_checkpoints():
+    """The plain call would keep 75 kB for each step."""
+    script = """
+fastrnn.set_num_threads(2)
+layers = [LSTM.random(n, 128) for n in (16, 128, 128)]
+x, before = np.ones((4000, 8, 16), np.float32), peak()
+out = fastrnn.forward(x, layers, sequences=False, checkpoint=256)
+grads = fastrnn.backward(out, dlast=out.last)
+kept = x.nbytes + len(x) / 256 * 6 * out.last.nbytes
+print(peak() - before - grads.x.nbytes - kept)
+"""
+    kept_at_100_000_steps = 60.8e6
+    assert float(run_python(PRELUDE + script)) + kept_at_100_000_steps < 100e6
+
+
+def test_a_checkpointed_bidirectional_stack_keeps_the_rows_between_levels():
+    script = """
+fastrnn.set_num_threads(2)
+layers = [Bidirectional(LSTM.random(n, 16), LSTM.random(n, 16)) for n in (1, 32, 32)]
+x, before = np.ones((8000, 32, 1), np.float32), peak()
+out = fastrnn.forward(x, layers, sequences=False, checkpoint=100)
+after_forward = peak()
+fastrnn.backward(out, dlast=out.last)
+print((after_forward - before) / (32 * x.nbytes), (peak() - before) / (32 * x.nbytes))
+"""
+    forward, both = map(float, run_python(PRELUDE + script).split())
+    assert 2 < forward < 2.5
+    assert both < 4.8  # And the gradients of one level's input and output.
+
+
+TENSORS = """
+import torch
+layers = fastrnn.map_arrays(lambda array: torch.from_numpy(array).bfloat16(), layers)
+x = torch.ones((32_000, 16, 32), dtype=torch.bfloat16)
+fastrnn.forward(x[:100], layers)  # Loads PyTorch's code.
+"""
+FLAGS = """
+x, layers = np.ones((8000, 1000, 1), np.float32), Elman.random(1, 2)
+options = {"mask": np.ones(x.shape[:2], np.float16), "reset": np.zeros(x.shape[:2], bool)}
+options["reset"][::20] = True
+"""
+INFERENCE = {
+    "in place": "x = mapped(np.float32)",
+    "float64": "x = mapped(float)",
+    "integers": "x = mapped(np.int16)",
+    "swapped bytes": "x = mapped('>f4')",
+    "strided": "x = mapped(np.float32)[..., ::-1]",
+    "reversed": "x, layers = mapped(float), Elman.random(32, 32, reverse=True)",
+    "batch first": "x, options = mapped(float).reshape(16, -1, 32), {'batch_first': True}",
+    "float16": "x, layers = mapped(np.float16), fastrnn.map_arrays(np.float16, layers)",
+    "bfloat16": TENSORS,
+    "flags": FLAGS,
+}
+
+
+@pytest.mark.parametrize("case", INFERENCE)
+def test_inference_needs_little_besides_x_and_y(case, tmp_path):
+    """In one piece, each case but the first would need 64 MB or more."""
+    if case == "bfloat16":
+        pytest.importorskip("torch")
+    script = f"""
+def mapped(dtype):
+    array = np.memmap("x", dtype, "w+", shape=(32_000, 16, 32))
+    array[:] = 1  # Its pages now count as resident.
+    return array
+
+fastrnn.set_num_threads(2)
+layers, options = [GRU.random(32, 8), Elman.random(8, 32)], {{}}
+{INFERENCE[case]}
+before = peak()
+for sequences in (False, True):
+    y = fastrnn.forward(x, layers, save=False, sequences=sequences, **options).y
+    print(peak() - before - (y.nbytes if sequences else 0))
+"""
+    without_y, with_y = map(int, run_python(PRELUDE + script, cwd=tmp_path).split())
+    (tmp_path / "x").unlink(missing_ok=True)
+    assert without_y < 24e6
+    assert with_y < 24e6

@@ -7,12 +7,13 @@ from .._call import Arguments
 from .._host import HostArrays
 from .._layers import Record
 
-# Each piece prepares the weights and adds to their gradients, which takes rows to pay for. It
-# also runs Python and, on a GPU, a dozen launches, which take gates to pay for.
-LEAST_ROWS = 512
+# Each piece hands on the states, prepares the weights, and runs Python and a GPU's launches.
+# Those take steps, rows and gates to pay for.
+LEAST_STEPS, LEAST_ROWS = 8, 512
 LEAST_GATES_ON_HOST, LEAST_GATES_ON_GPU = 1 << 18, 1 << 22
 
-# The most temporary values in a piece of inference. A GPU needs long launches to stay busy.
+# The most temporary values that inference may need without being cut. A piece has a quarter as
+# many, which stay in the CPU's caches.
 MOST_VALUES_ON_HOST, MOST_VALUES_ON_GPU = 1 << 21, 3 << 26
 
 _VALUES_FOR_FLAGS = 4  # What a step's mask, reset and place in the CPU's schedule come to.
@@ -22,7 +23,7 @@ def least_steps(arrays: Arrays, records: list[Record], sequences: int) -> int:
     """A shorter piece would cost much time and save no memory worth having."""
     gates = LEAST_GATES_ON_HOST if arrays.device == HOST else LEAST_GATES_ON_GPU
     rows = max(LEAST_ROWS, gates // sum(len(w_hh) for _, w_hh, *_ in records))
-    return -(-rows // max(sequences, 1))
+    return max(LEAST_STEPS, -(-rows // max(sequences, 1)))
 
 
 def inference_steps(arrays: Arrays, arguments: Arguments, makes_y: bool) -> int:
@@ -39,4 +40,4 @@ def inference_steps(arrays: Arrays, arguments: Arguments, makes_y: bool) -> int:
         whole = piece = max(inputs, *[len(record[1]) for record in records])
     if whole * steps * sequences <= most:
         return int(steps)
-    return max(most // (piece * int(sequences)), least_steps(arrays, records, sequences))
+    return max(most // (4 * piece * int(sequences)), least_steps(arrays, records, sequences))
