@@ -13,7 +13,7 @@ from typing import Any
 
 import numpy as np
 
-from .. import Gradients, backward, forward, get_num_threads, parameters, set_num_threads
+from .. import Gradients, Stream, backward, forward, get_num_threads, parameters, set_num_threads
 from .._arrays import NumPyArray
 from .._layers import Layers
 from . import rivals
@@ -52,8 +52,6 @@ class Feature:
 
 def _stream(problem: Problem, rounds: int, rival_names: Sequence[str]) -> Iterator[Figure]:
     """One sample is all the problem's steps, so that reading the clock does not count."""
-    from .. import Stream
-
     w, inputs = problem.workload, list(problem.x)
     stream = Stream(problem.layers, w.batch)
 

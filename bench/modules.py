@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable
+from importlib import import_module
 from typing import Any, Literal
 
 import torch
@@ -95,9 +96,7 @@ def module_contenders(
 def fastrnn_module_contenders(
     problem: Problem, form: Form, move: Callable[[Any], Any]
 ) -> list[Contender]:
-    from .. import torch as library
-
-    return module_contenders("fastrnn", library, problem, form, move)
+    return module_contenders("fastrnn", import_module("fastrnn.torch"), problem, form, move)
 
 
 def other_operations() -> Call:
