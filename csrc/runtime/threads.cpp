@@ -19,6 +19,10 @@ namespace {
 
 std::atomic<int> chosen_limit{0};
 
+// A member that is late for a step is probably waiting for our core. Teams end further apart, and
+// on a busy machine a core that is given away comes back only after milliseconds.
+constexpr int kStepSpins = 1000, kCallSpins = 50'000;
+
 #ifdef _OPENMP
 
 int default_limit() { return omp_get_max_threads(); }
@@ -91,12 +95,10 @@ class Watch {
 bool Team::is_interrupted() const { return watch_->is_interrupted(); }
 
 void Team::wait_for_others() const {
-  // Past this, the awaited thread is probably waiting for our core.
-  constexpr int kPatientSpins = 1000;
   int spins = 0;
   for (int other = 0; other < members_; ++other) {
     while (other != member_ && arrivals_[other].count.load(std::memory_order_acquire) < meetings_) {
-      if (spins < kPatientSpins) {
+      if (spins < patience_) {
         ++spins;
         spin_pause();
       } else if (should_stop()) {
@@ -118,8 +120,8 @@ void run_in_teams(int jobs, int members, const std::function<void(Worker&)>& bod
     const int teams = std::min(jobs, granted), size = granted / teams, team = thread / size;
     if (team >= teams) return;
     Worker worker{
-        Team(arrivals.data(), thread, teams * size, watch),
-        Team(size > 1 ? &arrivals[wanted + team * size] : nullptr, thread % size, size, watch),
+        Team(arrivals.data(), thread, teams * size, kCallSpins, watch),
+        Team(size > 1 ? &arrivals[wanted + team * size] : nullptr, thread % size, size, kStepSpins, watch),
         team, teams};
     const FlushSubnormals flush;
     body(worker);

@@ -30,8 +30,8 @@ class Team {
     std::atomic<std::uint64_t> count{0};
   };
 
-  Team(Arrivals* arrivals, int member, int members, Watch* watch)
-      : arrivals_(arrivals), member_(member), members_(members), watch_(watch) {}
+  Team(Arrivals* arrivals, int member, int members, int patience, Watch* watch)
+      : arrivals_(arrivals), member_(member), members_(members), patience_(patience), watch_(watch) {}
 
   int member() const { return member_; }
   int members() const { return members_; }
@@ -69,6 +69,7 @@ class Team {
 
   Arrivals* arrivals_;
   int member_, members_;
+  int patience_;  // How often to spin before offering the core to other threads.
   Watch* watch_;
   std::uint64_t meetings_ = 0;
 };
