@@ -1,7 +1,5 @@
 """fastrnn.torch under autograd and torch.func."""
 
-import weakref
-
 import pytest
 
 pytest.importorskip("torch")
@@ -12,9 +10,18 @@ from torch.func import functional_call, grad, hessian, jacfwd, jacrev, stack_mod
 from torch.nn.utils.rnn import PackedSequence, pack_padded_sequence
 from torch.utils import checkpoint
 
-from fastrnn.torch import _composed, _kernels
+from fastrnn.torch import _composed
 from problems import TORCH_KINDS
-from torch_problems import assert_same, draw_state, loss_of, quiet, results, tensors, twins
+from torch_problems import (
+    assert_same,
+    draw_state,
+    loss_of,
+    quiet,
+    results,
+    tensors,
+    twins,
+    watch_tapes,
+)
 
 pytestmark = quiet
 DOUBLE = {"dtype": torch.float64}
@@ -22,20 +29,7 @@ DOUBLE = {"dtype": torch.float64}
 
 @pytest.fixture
 def tapes(monkeypatch):
-    """A weak reference for each tape that has been made."""
-    made, forward = [], _kernels.forward
-
-    class Watched(list):
-        pass
-
-    def watch(spec, steps, inputs, save):
-        outputs, tape = forward(spec, steps, inputs, save)
-        if save:
-            made.append(weakref.ref(tape := Watched(tape)))
-        return outputs, tape
-
-    monkeypatch.setattr(_kernels, "forward", watch)
-    return made
+    return watch_tapes(monkeypatch)
 
 
 @pytest.fixture
@@ -73,8 +67,10 @@ def test_gradcheck_and_gradgradcheck(kind, form):
         return tuple(output for output in outputs if output.is_floating_point())
 
     inputs = [tensor.detach().requires_grad_() for tensor in (x, *state, *ours.parameters())]
-    assert torch.autograd.gradcheck(call, inputs, fast_mode=True, check_forward_ad=True)
-    assert torch.autograd.gradgradcheck(call, inputs, fast_mode=True)
+    # The check of undefined gradients repeats the composed version for each input.
+    quick = {"fast_mode": True, "check_undefined_grad": kind == "lstm"}
+    assert torch.autograd.gradcheck(call, inputs, check_forward_ad=True, **quick)
+    assert torch.autograd.gradgradcheck(call, inputs, **quick)
 
 
 @pytest.mark.parametrize("kind", TORCH_KINDS)

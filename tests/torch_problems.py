@@ -1,12 +1,14 @@
 """Twin modules from fastrnn.torch and torch.nn, and the comparison of all that they compute."""
 
 import types
+import weakref
 
 import pytest
 import torch
 from torch.nn.utils.rnn import PackedSequence
 
 import fastrnn.torch
+from fastrnn.torch import _kernels
 from problems import named, torch_module
 
 # torch.nn's own remark on one of its slower paths.
@@ -57,7 +59,7 @@ def results(module, x, hx=None, *, call=None, **options):
     if hx is not None:
         hx = tuple(map(leaf, hx)) if isinstance(hx, tuple) else leaf(hx)
     torch.manual_seed(1)
-    outputs = (call or module)(x, hx, **options)
+    outputs = (module if call is None else call)(x, hx, **options)
     leaves = [leaf for leaf in (*tensors([x, hx]), *module.parameters()) if leaf.requires_grad]
     return outputs, torch.autograd.grad(loss_of(outputs), leaves)
 
@@ -73,3 +75,34 @@ def assert_same(got, want, roundings=64):
         torch.testing.assert_close(
             got[name], tensor, rtol=0, atol=bound, msg=lambda text, name=name: f"{name}: {text}"
         )
+
+
+def watch_tapes(monkeypatch):
+    """A list that gains a weak reference for each tape that is made."""
+    made, forward = [], _kernels.forward
+
+    class Watched(list):
+        pass
+
+    def watch(spec, steps, inputs, save):
+        outputs, tape = forward(spec, steps, inputs, save)
+        if save:
+            made.append(weakref.ref(tape := Watched(tape)))
+        return outputs, tape
+
+    monkeypatch.setattr(_kernels, "forward", watch)
+    return made
+
+
+class Tagger(torch.nn.Module):
+    """A recurrent module between other operations."""
+
+    def __init__(self, rnn):
+        super().__init__()
+        self.rnn = rnn
+        width = (1 + rnn.bidirectional) * (rnn.proj_size or rnn.hidden_size)
+        self.head = torch.nn.Linear(width, 2)
+
+    def forward(self, x, hx=None, lengths=None):
+        y, state = self.rnn(2 * x, hx, lengths=lengths)
+        return self.head(y), state

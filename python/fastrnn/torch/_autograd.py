@@ -33,16 +33,23 @@ def run(spec: Spec, steps: Steps, inputs: Tensors) -> Tensors:
         if not save:
             return _kernels.forward(spec, steps, inputs, False)[0]
         outputs = _Eager.apply(spec, steps, *inputs)
-    elif in_forward_mode():
-        _Forward.apply(spec, steps, False, *map(Tensor.detach, inputs))  # For its checks.
-        outputs = _composed.forward(spec, steps, inputs)
-    elif in_transform():
-        outputs = _Forward.apply(spec, steps, save, *inputs)[:-1]
+    elif in_transform() or in_forward_mode():
+        outputs = _run_transformed(list(inputs), save, *spec, *steps)
     else:
         # An exported program mostly infers. If it is trained, its backward makes the tape.
         save &= torch.compiler.is_dynamo_compiling() or not torch.compiler.is_exporting()
         outputs = _operators.forward(list(inputs), save, *spec, *steps)[:-1]
     return outputs
+
+
+@torch.compiler.allow_in_graph  # type: ignore[untyped-decorator]
+def _run_transformed(inputs: Tensors, save: bool, *fields: Any) -> Tensors:
+    """It takes what the operator does, because Dynamo, which cannot follow it, records it whole."""
+    spec, steps = _operators.read_call(fields)
+    if in_forward_mode():
+        _Forward.apply(spec, steps, False, *map(Tensor.detach, inputs))  # For its checks.
+        return _composed.forward(spec, steps, inputs)
+    return list(_Forward.apply(spec, steps, save, *inputs)[:-1])
 
 
 def _is_plain(tensors: Tensors) -> bool:

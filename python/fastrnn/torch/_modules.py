@@ -75,7 +75,7 @@ class Fused(nn.RNNBase):  # type: ignore[misc]
         tracing = torch.jit.is_tracing()
         # The tracing ONNX exporter folds packing into the node that it makes of torch.nn's call.
         may_be_onnx = not packed if tracing else torch.compiler.is_exporting()
-        if may_be_onnx and torch.onnx.is_in_onnx_export():
+        if may_be_onnx and _onnx.is_exporting():
             run, tracing = _onnx.run, False
         if tracing or x.dtype not in _TYPES or not (x.is_cpu or x.is_cuda or x.is_meta):
             where = "TorchScript" if tracing else f"{x.dtype} on {x.device}"

@@ -18,6 +18,12 @@ _NODES = {
 }
 
 
+@torch.compiler.assume_constant_result  # type: ignore[untyped-decorator]
+def is_exporting() -> bool:
+    """Left to trace PyTorch's function, Dynamo would always answer no."""
+    return bool(torch.onnx.is_in_onnx_export())
+
+
 def run(spec: Spec, steps: Steps, inputs: Tensors) -> Tensors:
     _refuse_what_onnx_lacks(spec, steps)
     x, initial, weights = spec.split(inputs)

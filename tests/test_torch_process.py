@@ -1,0 +1,71 @@
+"""fastrnn.torch among processes and threads."""
+
+import os
+import sys
+from concurrent.futures import ThreadPoolExecutor
+
+import pytest
+
+pytest.importorskip("torch")
+
+import torch
+
+from problems import run_python
+from torch_problems import assert_same, twins
+
+pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="it needs /proc and Linux's lo")
+
+RANK = """
+    import torch, torch.distributed as dist, fastrnn.torch
+
+    dist.init_process_group("gloo", "file://{folder}/store", rank={rank}, world_size=2)
+    weights, x, lengths = torch.load("{folder}/problem")
+    rnn = fastrnn.torch.LSTM(3, 4, 2, batch_first=True, bidirectional=True)
+    rnn.load_state_dict(weights)
+    model = torch.nn.parallel.DistributedDataParallel(rnn)
+    for _ in range(2):  # The second step uses the buckets that the first one ordered.
+        model.zero_grad()
+        model(x[{rank}::2], lengths=lengths[{rank}::2])[0].square().mean().backward()
+    torch.save([weight.grad for weight in rnn.parameters()], "{folder}/gradients{rank}")
+    dist.destroy_process_group()
+"""
+
+
+def test_two_processes_give_the_gradients_of_one(tmp_path):
+    ours, _ = twins("lstm", 3, 4, 2, batch_first=True, bidirectional=True)
+    x, lengths = torch.randn(6, 5, 3), torch.tensor([5, 0, 2, 4, 5, 1])
+    torch.save((ours.state_dict(), x, lengths), tmp_path / "problem")
+    loopback = os.environ | {"GLOO_SOCKET_IFNAME": "lo"}
+
+    def run_rank(rank):
+        run_python(RANK.format(folder=tmp_path, rank=rank), env=loopback)
+        return torch.load(tmp_path / f"gradients{rank}")
+
+    with ThreadPoolExecutor(2) as pool:
+        got = list(pool.map(run_rank, range(2)))
+    loss = ours(x, lengths=lengths)[0].square().mean()
+    assert_same(got, [torch.autograd.grad(loss, [*ours.parameters()])] * 2)
+
+
+@pytest.mark.parametrize("imports", ["torch, fastrnn", "fastrnn, torch"])
+def test_pytorch_and_fastrnn_share_one_thread_pool(imports):
+    script = f"""
+        import os, {imports}, fastrnn.torch
+
+        def threads():
+            return set(os.listdir("/proc/self/task"))
+
+        torch.set_num_threads(2)
+        assert fastrnn.get_num_threads() == 2
+        rnn, x = fastrnn.torch.GRU(64, 64), torch.empty(50, 64, 64)
+        x.numpy().fill(1)
+        before = threads()
+        y = rnn(x)[0]
+        ours = threads()
+        assert ours > before
+        y.tanh().sum().backward()
+        assert threads() == ours
+        torch.set_num_threads(1)
+        assert fastrnn.get_num_threads() == 1
+    """
+    run_python(script)
