@@ -2,6 +2,7 @@
 
 import itertools
 from dataclasses import replace
+from functools import partial
 
 import numpy as np
 import pytest
@@ -62,13 +63,14 @@ def tiny_pieces(monkeypatch):
 @pytest.fixture
 def pieces(monkeypatch):
     """The steps of each forward call that reaches the CPU's kernels."""
-    steps, forward = [], _cpu.backend.forward
+    steps = []
 
-    def counted(arguments, *flags):
+    def counted(forward, arguments, *rest):
         steps.append(len(arguments[0]))
-        return forward(arguments, *flags)
+        return forward(arguments, *rest)
 
-    monkeypatch.setattr(_cpu.backend, "forward", counted)
+    for name in ("forward", "forward_into"):
+        monkeypatch.setattr(_cpu.backend, name, partial(counted, getattr(_cpu.backend, name)))
     return steps
 
 

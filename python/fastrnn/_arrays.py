@@ -56,9 +56,6 @@ class Arrays(Protocol):
 
     def empty(self, shape: Sequence[int], type_name: str) -> Array: ...
 
-    def empty_result(self, shape: Sequence[int]) -> Array:
-        """Uninitialised values that are exported already."""
-
     def zero_where(self, flags: Array, array: Array) -> Array:
         """A copy with zeros where the flags, broadcast, are true. A NaN there goes too."""
 

@@ -109,11 +109,12 @@ class HostArrays:
     def empty(self, shape: Sequence[int], type_name: str) -> NumPyArray:
         return np.empty(shape, type_name)
 
-    def empty_result(self, shape: Sequence[int]) -> Array:
+    def empty_rounded(self, shape: Sequence[int]) -> Array:
+        """An uninitialised array of the layers' half type and library."""
         if not self._tensors:
             return np.empty(shape, self._type_name)
         # NumPy asks for huge pages, which makes its fresh memory much quicker to fill.
-        memory = np.empty(shape, np.float16 if self.rounds else self._dtype)
+        memory = np.empty(shape, np.float16)
         return self.export_state(memory).view(getattr(sys.modules["torch"], self._type_name))
 
     def zero_where(self, flags: NumPyArray, array: NumPyArray) -> NumPyArray:
@@ -125,7 +126,7 @@ class HostArrays:
     def export_values(self, array: NumPyArray) -> Array:
         if not self._tensors:
             return array.astype(self._type_name, copy=False)
-        if not isinstance(array, np.ndarray):  # From `empty_result`.
+        if not isinstance(array, np.ndarray):  # From `empty_rounded`.
             return array
         tensor = self.export_state(array)
         return tensor.to(getattr(sys.modules["torch"], self._type_name)) if self.rounds else tensor

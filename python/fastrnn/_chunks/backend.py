@@ -6,13 +6,14 @@ two sweeps over the same input.
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from itertools import islice
 from typing import Any
 
 from .._arrays import Arrays
 from .._call import Arguments, Backend, States, convert_arguments
+from .._host import HostArrays
 from .._layers import Array, Record
 from .._stack import ALONE, FIRST_HALF, SECOND_HALF, state_widths
 from . import sizes
@@ -37,7 +38,7 @@ class ChunkedBackend:
     kernels: Backend
     arrays: Arrays
     checkpoint: int | None
-    exports: bool = False  # Whether y may come back as `Arrays.export_values` would make it.
+    exports: bool = False  # Whether y may come back exported, which saves a half type a copy.
 
     def forward(
         self, arguments: Arguments, batch_first: bool, sequences: bool, save: bool
@@ -80,20 +81,23 @@ class ChunkedBackend:
         if save:
             x = copy(arrays, arrays.read(x[: timeline.end], "x"), arrays.value_type)
         stages, initial = _stages(records), iter(states or [None] * len(state_widths(records)))
-        saved, finals = _Saved([], steps, batch_first), []
+        saved, finals, rounds = _Saved([], steps, batch_first), [], False
         for stage in stages:
             sweeps = [Sweep(self.kernels, arrays, timeline, one, dropout, x) for one in stage]
-            shape, is_top = (x.shape[1], _columns(sweeps)[-1].stop), stage is stages[-1]
-            if not is_top:
-                y = x = arrays.empty((timeline.end, *shape), arrays.value_type)
-            elif sequences:
-                y, x = self._result((steps, *shape), timeline.end, batch_first, self.exports)
-            else:
+            shape = x.shape[1], _columns(sweeps)[-1].stop
+            if stage is not stages[-1]:
+                y = x = self._empty((timeline.end, *shape))
+            elif not sequences:
                 y = x = None
-            last = arrays.empty(shape, arrays.value_type)
+            elif self.exports and isinstance(arrays, HostArrays) and arrays.rounds:
+                y, x = _result(arrays.empty_rounded, (steps, *shape), timeline.end, batch_first)
+                rounds = True
+            else:
+                y, x = _result(self._empty, (steps, *shape), timeline.end, batch_first)
+            last = self._empty(shape)
             for sweep, columns in zip(sweeps, _columns(sweeps), strict=True):
                 last[:, columns], states = sweep.forward(
-                    _take(initial, sweep), _part(x, columns), is_top and self.exports, save
+                    _take(initial, sweep), _part(x, columns), rounds, save
                 )
                 finals += states
             saved.stages.append(sweeps)
@@ -110,9 +114,9 @@ class ChunkedBackend:
         for stage in reversed(saved.stages):
             end, *shape = stage[0].x.shape
             if stage is not saved.stages[0]:
-                dx = rows = self.arrays.empty((end, *shape), self.arrays.value_type)
+                dx = rows = self._empty((end, *shape))
             elif input_grad:
-                dx, rows = self._result((saved.steps, *shape), end, saved.batch_first, False)
+                dx, rows = _result(self._empty, (saved.steps, *shape), end, saved.batch_first)
             else:
                 dx = rows = None
             for sweep, columns in zip(stage, _columns(stage), strict=True):
@@ -123,16 +127,18 @@ class ChunkedBackend:
         dinitial = [state for sweep in sweeps for state in results[sweep][0]]
         return dx, dinitial, [layer for sweep in sweeps for layer in results[sweep][1]]
 
-    def _result(
-        self, shape: tuple[int, ...], end: int, batch_first: bool, exported: bool
-    ) -> tuple[Array, Array]:
-        """y or dx with the caller's axes and zeros from `end` on, and its time-major view."""
-        arrays = self.arrays
-        shape = (shape[1], shape[0], shape[2]) if batch_first else shape
-        result = arrays.empty_result(shape) if exported else arrays.empty(shape, arrays.value_type)
-        rows = result.swapaxes(0, 1) if batch_first else result
-        rows[end:] = 0
-        return result, rows
+    def _empty(self, shape: tuple[int, ...]) -> Array:
+        return self.arrays.empty(shape, self.arrays.value_type)
+
+
+def _result(
+    empty: Callable[[tuple[int, ...]], Array], shape: tuple[int, ...], end: int, batch_first: bool
+) -> tuple[Array, Array]:
+    """y or dx with the caller's axes and zeros from `end` on, and its time-major view."""
+    result = empty((shape[1], shape[0], shape[2]) if batch_first else shape)
+    rows = result.swapaxes(0, 1) if batch_first else result
+    rows[end:] = 0
+    return result, rows
 
 
 def _stages(records: list[Record]) -> list[_Stage]:

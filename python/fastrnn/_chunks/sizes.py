@@ -31,13 +31,11 @@ def inference_steps(arrays: Arrays, arguments: Arguments, makes_y: bool) -> int:
     x, records, _, _, mask, reset, _, _ = arguments
     steps, sequences, inputs = x.shape
     if isinstance(arrays, HostArrays):
-        most, y = MOST_VALUES_ON_HOST, makes_y * records[-1][1].shape[1]
-        values = 0 if arrays.reads_in_place(x) else inputs
+        most, values = MOST_VALUES_ON_HOST, 0 if arrays.reads_in_place(x) else inputs
         values += 0 if mask is None and reset is None else _VALUES_FOR_FLAGS
-        whole, piece = values + y * arrays.rounds, values + y
+        values += records[-1][1].shape[1] if makes_y and arrays.rounds else 0
     else:  # The input's sums, for all steps at once.
-        most = MOST_VALUES_ON_GPU
-        whole = piece = max(inputs, *[len(record[1]) for record in records])
-    if whole * steps * sequences <= most:
+        most, values = MOST_VALUES_ON_GPU, max(inputs, *[len(record[1]) for record in records])
+    if values * steps * sequences <= most:
         return int(steps)
-    return max(most // (4 * piece * int(sequences)), least_steps(arrays, records, sequences))
+    return max(most // (4 * values * int(sequences)), least_steps(arrays, records, sequences))

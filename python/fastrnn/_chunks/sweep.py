@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from .._arrays import Arrays
-from .._call import Backend
+from .._call import Arguments, Backend
 from .._dropout import Dropout
 from .._layers import Array, Record
 from .timeline import Timeline
@@ -25,17 +25,24 @@ class Sweep:
     _checkpoints: list[tuple[slice, Array | None, list[Any]]] = field(default_factory=list)
 
     def forward(
-        self, states: list[Any], y: Array | None, exports: bool, save: bool
+        self, states: list[Any], y: Array | None, rounds: bool, save: bool
     ) -> tuple[Array, list[Any]]:
-        """Fills y, and returns the top layer's last h and the final states."""
+        """Fills y, which `rounds` if it is exported. Returns the last h and the final states."""
+        forward_into = None if rounds else getattr(self.kernels, "forward_into", None)
         for span, cut in self.timeline.pieces(reverse=self.records[0][6]):
             states = self._restart(cut, states)
             if save:
                 self._checkpoints.append((span, cut, states))
-            rows, last, states, _ = self._run(span, states, y is not None, False)
-            if y is not None:
-                y[span] = self.arrays.export_values(rows) if exports else rows
-            del rows  # So that the next piece can have its memory.
+            arguments = self._arguments(span, states)
+            if y is None:
+                _, last, states, _ = self.kernels.forward(arguments, False, False, False)
+            elif forward_into:  # On the CPU, one thread's copy would hold up all the others.
+                _, last, states, _ = forward_into(arguments, y[span])
+            else:
+                rows, last, states, _ = self.kernels.forward(arguments, False, True, False)
+                y[span] = self.arrays.export_values(rows) if rounds else rows
+                del rows
+            del arguments  # So that the next piece can have the memory.
         return last, states
 
     def backward(
@@ -45,7 +52,7 @@ class Sweep:
         totals = _Totals(self.arrays)
         for span, cut, states in reversed(self._checkpoints):
             rows, dstates, dweights = self.kernels.backward(
-                self._run(span, states, False, True)[3],
+                self.kernels.forward(self._arguments(span, states), False, False, True)[3],
                 None if dy is None else self.arrays.as_values(dy[span]),
                 dstates,
                 dx is not None,
@@ -57,15 +64,12 @@ class Sweep:
             del rows, dweights
         return dstates, totals.rounded()
 
-    def _run(
-        self, span: slice, states: list[Any], sequences: bool, save: bool
-    ) -> tuple[Any, Any, list[Any], Any]:
+    def _arguments(self, span: slice, states: list[Any]) -> Arguments:
         x = self.arrays.as_values(self.x[span])
         dropout = self.dropout
         if dropout:
             dropout = dropout._replace(first_step=dropout.first_step + span.start)
-        arguments = x, self.records, states, *self.timeline.steps_of(span), None, dropout
-        return self.kernels.forward(arguments, False, sequences, save)
+        return x, self.records, states, *self.timeline.steps_of(span), None, dropout
 
     def _restart(self, cut: Array | None, states: list[Any]) -> list[Any]:
         if cut is None:
