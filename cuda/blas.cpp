@@ -90,7 +90,7 @@ void Blas::multiply(void* c, Type type, Index element_bytes, const Operand& a, c
     const decltype(one) kept = accumulate;
     // cuBLAS is column-major, so it sees each matrix transposed and computes c' = b' * a'.
     check(cublas.gemm(handle_, b.transposed, a.transposed, columns, rows, depth, &one, b.data,
-                      data_type(b.type), b.columns, a.data, data_type(a.type), a.columns, &kept, c,
+                      data_type(b.type), b.stride, a.data, data_type(a.type), a.stride, &kept, c,
                       data_type(type), columns, compute_type, kDefaultAlgorithm));
   };
   type == Type::float64 ? call(1.0, kComputeFloat64) : call(1.0f, kComputeFloat32);
@@ -99,8 +99,8 @@ void Blas::multiply(void* c, Type type, Index element_bytes, const Operand& a, c
 void Blas::multiply_pieces(float* c, const Operand& a, const Operand& b, int count) const {
   const float one = 1, zero = 0;
   check(cublas.gemm_pieces(handle_, false, true, b.columns, a.columns, a.rows, &one, b.data,
-                           b.columns, b.rows * b.columns, a.data, a.columns, a.rows * a.columns,
-                           &zero, c, b.columns, a.columns * b.columns, count));
+                           b.stride, b.rows * b.stride, a.data, a.stride, a.rows * a.stride, &zero,
+                           c, b.columns, a.columns * b.columns, count));
 }
 
 }  // namespace fastrnn::cuda

@@ -9,19 +9,24 @@
 
 namespace fastrnn::cuda {
 
-// A contiguous, row-major matrix.
+// A row-major matrix.
 struct Operand {
   const void* data;
   Type type;
-  Index rows, columns;
+  Index rows, columns, stride;
   bool transposed = false;
 
-  Operand transpose() const { return {data, type, rows, columns, !transposed}; }
+  Operand transpose() const { return {data, type, rows, columns, stride, !transposed}; }
 };
 
 template <class S>
-Operand operand(const S* data, Index rows, Index columns) {
-  return {data, kTypeOf<S>, rows, columns};
+Operand operand(Matrix<const S> matrix, Index rows, Index columns) {
+  return {matrix.data, kTypeOf<S>, rows, columns, matrix.stride};
+}
+
+template <class S>
+Operand operand(const S* contiguous, Index rows, Index columns) {
+  return operand<S>({contiguous, columns}, rows, columns);
 }
 
 class Blas {

@@ -4,19 +4,33 @@
 #include <functional>
 #include <vector>
 
+#include "dropout.h"
 #include "network.h"
 #include "runtime.h"
 
 namespace fastrnn::cuda {
 
-struct Job {
-  Network network;
+struct Batch {
   int steps, sequences;
-  bool batch_first;
+  Index rows;  // Of an array over time.
+  bool batch_first, packed;
   bool has_extents, has_flags;  // See kernels/schedule.cuh.
+};
+
+// Which steps count, as the caller said it.
+struct Steps {
+  std::vector<int> host_lengths;  // For a packed batch they never rise.
+  const std::int64_t* device_lengths;
+  const std::uint8_t *mask, *reset;
+};
+
+struct Job : Batch {
+  Network network;
+  Dropout dropout;
+  bool seed_on_device;
   bool save;
   int device;
-  std::vector<Plan> plans;  // For each level.
+  std::vector<Launch> launches = {};
   char* tape = nullptr;
 };
 
@@ -27,26 +41,37 @@ struct Context {
 };
 
 template <class S>
+struct Weights {
+  S *w_ih, *w_hh, *b_ih, *b_hh, *w_hr;
+};
+
+template <class Value>
+struct State {
+  Value *h, *c;
+};
+
+template <class S>
 struct ForwardCall {
   struct LayerArrays {
-    const S *w_ih, *w_hh, *b_ih, *b_hh;
-    const Sum<S>* initial_state;
-    Sum<S>* final_state;
+    Weights<const S> weights;
+    State<const Sum<S>> initial;
+    State<Sum<S>> final;
   };
 
   const S* x;
-  const std::int64_t *host_lengths, *device_lengths;
-  const std::uint8_t *mask, *reset;
+  Steps steps;
+  const std::int64_t* seed;  // Null if the job has it.
   S *y, *last;
   std::vector<LayerArrays> layers;
 };
 
 template <class S>
 struct BackwardCall {
+  // Each is a gradient.
   struct LayerArrays {
-    S *w_ih, *w_hh, *b_ih, *b_hh;
-    const Sum<S>* final_gradient;
-    Sum<S>* initial_gradient;
+    Weights<S> weights;
+    State<const Sum<S>> final;
+    State<Sum<S>> initial;
   };
 
   const S* dy;

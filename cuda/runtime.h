@@ -26,7 +26,7 @@ class DeviceScope {
   ~DeviceScope();
 
  private:
-  int previous_ = 0;
+  void* previous_context_ = nullptr;
 };
 
 int device_count();

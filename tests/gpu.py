@@ -1,6 +1,7 @@
 """Runs problems on a real GPU, or on the stand-in that runs the GPU's kernels on the CPU."""
 
 import functools
+import math
 from dataclasses import replace
 
 import numpy as np
@@ -9,7 +10,15 @@ import pytest
 import fastrnn
 from fastrnn import _arrays, _cuda, _weights
 from fastrnn._cuda import arrays as device_arrays
-from problems import convert
+from problems import ACTIVATIONS, GATED, KINDS, convert
+
+FAMILIES = ["scalar", "tensor", "stepwise"]
+PATHS = [  # Each kind of cell with each family that has it.
+    (kind, family)
+    for kind in KINDS
+    for family in FAMILIES
+    if family == "stepwise" or kind in [*ACTIVATIONS, "gru", "lstm"]
+]
 
 
 class Gpu:
@@ -61,18 +70,29 @@ class Gpu:
         for user in (_arrays, _weights, device_arrays):
             self.monkeypatch.setattr(user, "device_of", device_of)
 
-    def force(self, family=None, link=None):
+    def force(self, family=None, link=None, kernel=None, multiprocessors=None):
         overrides = {
             "family": family and getattr(self.module.Family, family),
             "link": link and getattr(self.module.Link, link),
+            "kernel": kernel,
         }
-        self.settings = self.module.Settings(self.module.describe_device(0), **overrides)
+        device = self.module.describe_device(0)
+        device.multiprocessors = min(device.multiprocessors, multiprocessors or math.inf)
+        self.settings = self.module.Settings(device, **overrides)
 
         @functools.cache
         def backend_for(library, device, type_name):
-            return _cuda.CudaBackend(self.module, self.arrays(0, type_name), **overrides)
+            return _cuda.CudaBackend(self.module, self.arrays(0, type_name), self.settings)
 
         self.monkeypatch.setattr(_cuda, "backend_for", backend_for)
+
+    def form_and_size(self, kind, type_name):
+        form = getattr(self.module.Form, kind if kind in GATED else "elman")
+        return form, getattr(self.torch, type_name).itemsize
+
+    def plan(self, kind, batch, units, type_name="float32"):
+        form, element_bytes = self.form_and_size(kind, type_name)
+        return self.module.plan(self.settings, form, batch, units, False, element_bytes)
 
     def tensor(self, array):
         return self.torch.from_numpy(np.array(array)).to(self.place)

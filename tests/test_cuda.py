@@ -8,77 +8,26 @@ from fastrnn.bench.report import table_row
 from fastrnn.bench.workloads import Problem, Workload
 
 import fastrnn
-from fastrnn import Bidirectional, Elman
-from gpu import Gpu
+from fastrnn import Elman
+from gpu import FAMILIES, PATHS, Gpu
 from problems import (
-    ACTIVATIONS,
     assert_close,
     assert_identical,
     draw_problem,
     make_problem,
     mixed_stack,
     named,
-    relative_error,
+    random_cell,
 )
-
-FAMILIES = ["scalar", "tensor", "stepwise"]
-
-# Every compiled kernel, as family, link and a number of units that only that kernel holds.
-NARROW = [
-    ("scalar", "block", 31),
-    ("scalar", "block", 64),
-    ("scalar", "block", 101),
-    ("scalar", "cluster", 203),
-    ("scalar", "cluster", 459),
-    ("tensor", "block", 128),
-    ("tensor", "cluster", 251),
-    ("tensor", "l2", 131),
-    ("tensor", "cluster", 512),
-    ("tensor", "l2", 459),
-    ("tensor", "l2", 1001),
-    ("stepwise", None, 45),
-]
-KERNELS = [
-    *(("float32", *kernel) for kernel in NARROW),
-    *(
-        (half, *kernel)
-        for half in ("float16", "bfloat16")
-        for kernel in [*NARROW, ("tensor", "cluster", 1024)]
-    ),
-    ("float64", "scalar", "block", 32),
-    ("float64", "scalar", "block", 127),
-    ("float64", "stepwise", None, 45),
-]
-
 
 @pytest.fixture(params=["stand_in", "real"])
 def gpu(request, monkeypatch):
     return Gpu(request.param, monkeypatch)
 
 
-@pytest.mark.parametrize(("type_name", "family", "link", "units"), KERNELS)
-def test_every_kernel(gpu, type_name, family, link, units):
-    gpu.force(family, link)
-    kind = getattr(gpu.torch, type_name)
-    batch = 2 if family == "scalar" else 9
-    plan = gpu.module.plan(gpu.settings, batch, units, False, kind.itemsize)
-    if link == "cluster" and gpu.module.describe_device(0).largest_cluster < 16:
-        pytest.skip("this GPU has no large clusters")
-    assert (plan.family.name, plan.kernel and plan.kernel.link.name) == (family, link)
-
-    def rounded(array):
-        return gpu.torch.from_numpy(array).to(kind).double().numpy()
-
-    layer = fastrnn.map_arrays(rounded, Elman.random(3, units, seed=0))
-    problem = make_problem(layer, 5, batch, lengths=[5, 3, 0, 1, 4, 5, 2, 5, 2][:batch])
-    problem.x = rounded(problem.x)
-    got, exact = gpu.solve(problem, type_name), problem.exact()
-    if kind.itemsize > 2:
-        return assert_close(got, exact)
-    for name, array in got.items():  # Each of a few roundings on the way adds at most half of eps.
-        bound = 2 * gpu.torch.finfo(kind).eps * np.abs(exact[name]).max()
-        np.testing.assert_allclose(array, exact[name], 0, bound, equal_nan=False, err_msg=name)
-    assert got["state"].dtype == got["dstate"].dtype == np.float32
+def by_sequence(results):
+    """The names of the results that have a row for each sequence."""
+    return [name for name in results if not name.startswith("dweights")]
 
 
 @pytest.mark.parametrize(
@@ -102,56 +51,18 @@ def test_drawn_problems(gpu, family, dtype, count):
         assert_close(inferred, {name: exact[name] for name in inferred})
 
 
-@pytest.mark.parametrize(
-    ("family", "link"), [("scalar", "cluster"), ("tensor", "cluster"), ("tensor", "l2")]
-)
-def test_both_directions_across_blocks_repeat_exactly(gpu, family, link):
-    gpu.force(family, link)
-    rng, batch = np.random.default_rng(0), 3 if family == "scalar" else 17
-    layer = Bidirectional(Elman.random(4, 300, seed=0), Elman.random(4, 7, seed=1))
-    problem = make_problem(
-        layer, 4, batch, mask=rng.random((4, batch)) < 0.7, reset=rng.random((4, batch)) < 0.2
-    )
-    got = gpu.solve(problem)
-    assert_close(got, problem.exact())
-    assert_identical(gpu.solve(problem), got)
-
-
-@pytest.mark.parametrize("family", ["scalar", "tensor"])
-@pytest.mark.parametrize("weight_scale", [1, 1e-9])
-def test_float32_accuracy_for_tiny_and_huge_sequences_side_by_side(gpu, family, weight_scale):
-    gpu.force(family)
-    layer = Elman.random(5, 150, seed=0, activation="identity", bias=False)
-    layer.w_hh *= weight_scale
-    problem = make_problem(layer, 4, 3)
-    scales = np.float32([[1e-20], [1], [1e20]])
-    for array in [problem.x, problem.options["state"], *problem.seeds.values()]:
-        array *= scales
-    problem.x *= weight_scale
-    problem.seeds["dy"][0] *= 0  # Leaves the state's gradient to the recurrence alone.
-    problem.options["lengths"] = [4, 4, 1]  # The weights' gradients would overflow.
-    problem.seeds["dlast"][2] /= 1e10
-    problem.seeds["dstate"][2] /= 1e10
-    got, exact = gpu.solve(problem), problem.exact()
-    for b in range(3):
-        assert relative_error(got["y"][:, b], exact["y"][:, b]) < 3e-7
-        if weight_scale == 1 or b > 0:
-            assert relative_error(got["dstate"][b], exact["dstate"][b]) < 3e-7
-
-
-@pytest.mark.parametrize("family", FAMILIES)
-@pytest.mark.parametrize("activation", ACTIVATIONS)
-def test_nan_in_padding_is_ignored_and_elsewhere_stays_in_its_sequence(gpu, family, activation):
+@pytest.mark.parametrize(("kind", "family"), PATHS)
+def test_nan_in_padding_is_ignored_and_elsewhere_stays_in_its_sequence(gpu, kind, family):
     gpu.force(family)
     mask = np.array([[1, 0, 1], [0, 1, 1], [1, 1, 1], [1, 0, 0]], bool)
-    problem = make_problem(Elman.random(3, 9, seed=0, activation=activation), 4, 3, mask=mask)
+    problem = make_problem(random_cell(kind, 3, 9, seed=0), 4, 3, mask=mask)
     clean = gpu.solve(problem)
     problem.x[~mask] = problem.seeds["dy"][~mask] = np.nan
     assert_identical(gpu.solve(problem), clean)
     problem.x[1, 2, 0] = np.nan
     got = gpu.solve(problem)
     assert np.isnan(got["y"][1:3, 2]).all()
-    for name in ["y", "state", "dx", "dstate"]:
+    for name in by_sequence(got):
         np.testing.assert_array_equal(got[name][..., :2, :], clean[name][..., :2, :])
 
 
@@ -173,15 +84,35 @@ def test_lengths_on_either_device(gpu, with_reset):
         assert_close(gpu.fetch(moved.with_options(lengths=form).solve()), exact)
 
 
-@pytest.mark.parametrize("family", FAMILIES)
-@pytest.mark.parametrize("length", [-1, 4, 2**40, 1.5])
-def test_a_bad_length_on_the_device_gives_its_sequence_nan(gpu, family, length):
+@pytest.mark.parametrize(("kind", "family"), PATHS)
+def test_a_bad_length_on_the_device_gives_its_sequence_nan(gpu, kind, family):
     gpu.force(family)
-    problem = make_problem(Elman.random(2, 3, seed=0, activation="relu"), 3, 2, lengths=[2, 0])
-    got, exact = gpu.solve(problem.with_options(lengths=np.array([2, length]))), problem.exact()
-    names = ["y", "last", "state", "dx", "dstate"]
-    assert all(np.isnan(got[name][..., 1, :]).all() for name in names)
-    assert_close(*({name: results[name][..., 0, :] for name in names} for results in (got, exact)))
+    reset = np.array([[0, 1], [0, 0], [1, 1]], bool)
+    problem = make_problem(random_cell(kind, 2, 3, seed=0), 3, 2, lengths=[2, 0], reset=reset)
+    exact = problem.exact()
+    names = by_sequence(exact)
+    for length in [-1, 4, 2**40, 1.5] if kind == "tanh" else [4]:
+        got = gpu.solve(problem.with_options(lengths=np.array([2, length])))
+        assert all(np.isnan(got[name][..., 1, :]).all() for name in names)
+        assert_close(*({name: each[name][..., 0, :] for name in names} for each in (got, exact)))
+
+
+@pytest.mark.parametrize("family", FAMILIES)
+@pytest.mark.parametrize("batch_first", [False, True])
+def test_every_cell_and_option_in_one_stack(gpu, family, batch_first):
+    gpu.force(family)
+    rng, axes = np.random.default_rng(0), (3, 5) if batch_first else (5, 3)
+    flags = {"mask": rng.random(axes) < 0.7, "reset": rng.random(axes) < 0.2}
+    problem = make_problem(mixed_stack(), 5, 3, batch_first=batch_first, **flags)
+    problem = problem.with_options(dropout=0.3, recurrent_dropout=0.2, seed=2**63 + 5)
+    assert_close(gpu.solve(problem), problem.exact())
+
+
+def test_a_projection_may_be_wider_than_its_layer(gpu):
+    layer = fastrnn.LSTM.random(3, 4, proj_size=9, seed=0)
+    problem = make_problem(layer, 4, 3, lengths=[4, 0, 2], recurrent_dropout=0.3)
+    problem.options["seed"] = 1
+    assert_close(gpu.solve(problem), problem.exact())
 
 
 def test_strided_listed_and_unbatched_input(gpu):

@@ -1,14 +1,7 @@
 // Turns the Python layer's arguments into a job and a call, and queues their work on the stream.
 #pragma once
 
-#include <pybind11/numpy.h>
-#include <pybind11/stl.h>
-
-#include <limits>
-
-#include "bindings/device_arrays.h"
-#include "engine.h"
-#include "runtime/memory.h"
+#include "bindings/batch.h"
 
 namespace fastrnn::cuda {
 
@@ -37,88 +30,65 @@ inline Context make_context(const DeviceArrays& arrays, py::object& tape, py::ob
   return {arrays.stream(), into(tape), into(scratch)};
 }
 
-inline Sizes sequences_shape(const Job& job, Index width) {
-  return job.batch_first ? Sizes{job.sequences, job.steps, width}
-                         : Sizes{job.steps, job.sequences, width};
+template <class Value>
+State<const Value> read_state(const DeviceArrays& arrays, const Layer& layer, Index sequences,
+                              py::handle h, py::handle c, const char* name) {
+  return {arrays.read<Value>(h, {sequences, layer.outputs}, name),
+          arrays.read<Value>(c, {sequences, layer.units}, name)};
 }
 
-inline std::vector<Plan> plan_levels(const Network& network, Index sequences, int element_bytes,
-                                     const Settings& settings) {
-  std::vector<Shape> shapes(network.levels(), {sequences, 0, 0, element_bytes});
-  for (const Layer& layer : network.layers()) {
-    shapes[layer.level].units = std::max(shapes[layer.level].units, layer.units);
-    ++shapes[layer.level].directions;
-  }
-  std::vector<Plan> plans;
-  for (const Shape& shape : shapes)
-    plans.push_back(make_plan(shape, settings.device, settings.overrides));
-  return plans;
-}
-
-template <class S>
-void read_steps(ForwardCall<S>& call, const Arguments& arguments, const DeviceArrays& arrays,
-                Index steps, Index sequences) {
-  using HostLengths = py::array_t<std::int64_t, py::array::c_style>;
-  if (py::isinstance<HostLengths>(arguments.lengths())) {
-    const auto lengths = py::reinterpret_borrow<HostLengths>(arguments.lengths());
-    const auto in_range = [&](std::int64_t length) { return length >= 0 && length <= steps; };
-    require(lengths.size() == sequences &&
-                std::all_of(lengths.data(), lengths.data() + sequences, in_range),
-            "lengths");
-    call.host_lengths = lengths.data();
-  } else {
-    call.device_lengths = arrays.read<std::int64_t>(arguments.lengths(), {sequences}, "lengths");
-  }
-  call.mask = arrays.read<std::uint8_t>(arguments.mask(), {sequences, steps}, "mask");
-  call.reset = arrays.read<std::uint8_t>(arguments.reset(), {sequences, steps}, "reset");
+// Appends its arrays to a flattened state.
+template <class Value>
+State<Value> allocate_state(const DeviceArrays& arrays, const Layer& layer, Index sequences,
+                            py::list& flat) {
+  State<Value> state{};
+  flat.append(arrays.allocate(state.h, {sequences, layer.outputs}));
+  if (layer.has_c()) flat.append(arrays.allocate(state.c, {sequences, layer.units}));
+  return state;
 }
 
 // See `Backend` in python/fastrnn/_call.py for what these two return.
 template <class S>
 py::tuple forward(const Settings& settings, const DeviceArrays& arrays, const Arguments& arguments,
                   bool batch_first, bool sequences, bool save) {
-  constexpr Index kLargestAxis =
-      std::numeric_limits<int>::max() - 16;  // Kernels look a few steps ahead.
-  const Sizes shape = arrays.shape_of(arguments.x(), 3, "x");
-  const Index steps = shape[0], batch = shape[1];
-  require(steps <= kLargestAxis && batch <= kLargestAxis, "x");
-  require(arguments.batch_sizes().is_none(), "batch_sizes");
-  arguments.read_dropout([](py::handle) { return require(false, "dropout"), 0; });
   ForwardCall<S> call{};
-  call.x = arrays.read<S>(arguments.x(), shape, "x", batch_first);
-  read_steps(call, arguments, arrays, steps, batch);
+  const Sizes shape = arrays.shape_of(arguments.x(), "x");
+  const Batch batch = read_steps(call.steps, arguments, arrays, shape, batch_first);
+  call.x = arrays.read<S>(arguments.x(), shape, "x", batch.batch_first);
+  const Dropout dropout = arguments.read_dropout([&](py::handle seed) {
+    if (PyLong_Check(seed.ptr())) return seed.cast<std::int64_t>();
+    call.seed = arrays.read<std::int64_t>(seed, {1}, "seed");
+    require(call.seed, "seed");
+    return std::int64_t{0};
+  });
 
   py::list finals;
-  const auto shape_of = [&](py::handle w_hh) { return arrays.shape_of(w_hh, 2, "w_hh"); };
-  const auto read_layer = [&](const Layer& layer, const LayerObjects& given) {
-    const Index units = layer.units;
-    require(layer.cell.gates == 1, "kind");
-    call.layers.push_back({arrays.read<S>(given.w_ih, {units, layer.inputs}, "w_ih"),
-                           arrays.read<S>(given.w_hh, {units, units}, "w_hh"),
-                           arrays.read<S>(given.b_ih, {units}, "b_ih"),
-                           arrays.read<S>(given.b_hh, {units}, "b_hh"),
-                           arrays.read<Sum<S>>(given.h, {batch, units}, "state"), nullptr});
-    finals.append(arrays.allocate(call.layers.back().final_state, {batch, units}));
+  const auto shape_of = [&](py::handle w_hh) {
+    Sizes sizes = arrays.shape_of(w_hh, "w_hh");
+    require(sizes.size() == 2, "w_hh");
+    return sizes;
   };
-  const bool has_flags = call.mask || call.reset;
-  Job job{arguments.read_network(shape[2], shape_of, read_layer),
-          static_cast<int>(steps),
-          static_cast<int>(batch),
-          batch_first,
-          has_flags || call.host_lengths || call.device_lengths,
-          has_flags,
-          save,
-          arrays.index(),
-          {}};
-  if (checked_size(batch, job.network.widest_output()) > kLargestAxis) {
-    throw py::value_error("x has too many sequences: on a GPU, B * H must be below 2^31");
-  }
-  job.plans = plan_levels(job.network, batch, sizeof(S), settings);
+  const auto read_layer = [&](const Layer& layer, const LayerObjects& given) {
+    require(kMostKept * layer.units <= kLargestAxis && layer.outputs <= kLargestAxis / 2, "w_hh");
+    call.layers.push_back(
+        {{arrays.read<S>(given.w_ih, {layer.sums(), layer.inputs}, "w_ih"),
+          arrays.read<S>(given.w_hh, {layer.sums(), layer.outputs}, "w_hh"),
+          arrays.read<S>(given.b_ih, {layer.sums()}, "b_ih"),
+          arrays.read<S>(given.b_hh, {layer.sums()}, "b_hh"),
+          arrays.read<S>(given.w_hr, {layer.outputs, layer.units}, "w_hr")},
+         read_state<Sum<S>>(arrays, layer, batch.sequences, given.h, given.c, "state"),
+         allocate_state<Sum<S>>(arrays, layer, batch.sequences, finals)});
+  };
+  Job job{batch,   arguments.read_network(shape.back(), shape_of, read_layer),
+          dropout, call.seed != nullptr,
+          save,    arrays.index()};
+  job.launches =
+      plan_launches(job.network, job.sequences, sizeof(S), settings.device, settings.overrides);
 
   const Index outputs = job.network.width(job.network.levels());
   const py::object y =
-      sequences ? arrays.allocate(call.y, sequences_shape(job, outputs)) : py::none();
-  const py::object last = arrays.allocate(call.last, {batch, outputs});
+      sequences ? arrays.allocate(call.y, shape_over_time(job, outputs, true)) : py::none();
+  const py::object last = arrays.allocate(call.last, {job.sequences, outputs});
   py::object tape, scratch;
   const DeviceScope scope(job.device);
   run_forward(job, call, make_context(arrays, tape, scratch));
@@ -127,28 +97,34 @@ py::tuple forward(const Settings& settings, const DeviceArrays& arrays, const Ar
 }
 
 template <class S>
+py::tuple allocate_gradients(const DeviceArrays& arrays, const Layer& layer, Weights<S>& results) {
+  return py::make_tuple(
+      arrays.allocate(results.w_ih, {layer.sums(), layer.inputs}),
+      arrays.allocate(results.w_hh, {layer.sums(), layer.outputs}),
+      arrays.allocate(results.b_ih, {layer.sums()}), arrays.allocate(results.b_hh, {layer.sums()}),
+      layer.projects ? arrays.allocate(results.w_hr, {layer.outputs, layer.units}) : py::none());
+}
+
+template <class S>
 py::tuple backward(const Saved& saved, const DeviceArrays& arrays, py::handle dy,
                    py::handle dstates, bool input_grad) {
   const Job& job = saved.job;
   const Network& network = job.network;
   require(saved.type == kTypeOf<S> && job.device == arrays.index(), "saved");
-  const States final_gradients(dstates);
+  const States given(dstates);
   BackwardCall<S> call{};
-  call.dy = arrays.read<S>(dy, {job.steps, job.sequences, network.width(network.levels())}, "dy",
+  call.dy = arrays.read<S>(dy, shape_over_time(job, network.width(network.levels())), "dy",
                            job.batch_first);
-  const py::object dx =
-      input_grad ? arrays.allocate(call.dx, sequences_shape(job, network.width(0))) : py::none();
+  const py::object dx = input_grad
+                            ? arrays.allocate(call.dx, shape_over_time(job, network.width(0), true))
+                            : py::none();
   py::list dinitial, dweights;
   for (const Layer& layer : network.layers()) {
-    const Sizes state{job.sequences, layer.units};
-    auto& results = call.layers.emplace_back();
-    results.final_gradient =
-        arrays.read<Sum<S>>(final_gradients[call.layers.size() - 1], state, "dstate");
-    dinitial.append(arrays.allocate(results.initial_gradient, state));
-    dweights.append(py::make_tuple(arrays.allocate(results.w_ih, {layer.units, layer.inputs}),
-                                   arrays.allocate(results.w_hh, {layer.units, layer.units}),
-                                   arrays.allocate(results.b_ih, {layer.units}),
-                                   arrays.allocate(results.b_hh, {layer.units}), py::none()));
+    auto& gradients = call.layers.emplace_back();
+    gradients.final =
+        read_state<Sum<S>>(arrays, layer, job.sequences, given.h(layer), given.c(layer), "dstate");
+    gradients.initial = allocate_state<Sum<S>>(arrays, layer, job.sequences, dinitial);
+    dweights.append(allocate_gradients(arrays, layer, gradients.weights));
   }
   py::object no_tape, scratch;
   const DeviceScope scope(job.device);

@@ -2,6 +2,9 @@
 // `DeviceArrays` in python/fastrnn/_cuda/arrays.py.
 #pragma once
 
+#include <pybind11/stl.h>
+
+#include <algorithm>
 #include <cstdint>
 #include <vector>
 
@@ -32,7 +35,10 @@ using Sizes = std::vector<Index>;
 class DeviceArrays {
  public:
   explicit DeviceArrays(py::handle python)
-      : python_(python), index_(python.attr("index").cast<int>()) {}
+      : python_(python),
+        capsule_(python.attr("capsule")),
+        empty_(python.attr("empty")),
+        index_(python.attr("index").cast<int>()) {}
 
   int index() const { return index_; }
   std::string value_type() const { return py::str(python_.attr("value_type")); }
@@ -40,11 +46,10 @@ class DeviceArrays {
     return reinterpret_cast<Stream>(python_.attr("stream")().cast<std::uintptr_t>());
   }
 
-  Sizes shape_of(py::handle array, int rank, const char* name) const {
-    const py::object capsule = python_.attr("capsule")(array);
+  Sizes shape_of(py::handle array, const char* name) const {
+    const py::object capsule = capsule_(array);
     const DlTensor& tensor = open(capsule, name);
-    require(tensor.rank == rank, name);
-    return {tensor.shape, tensor.shape + rank};
+    return {tensor.shape, tensor.shape + tensor.rank};
   }
 
   // Null for None. The array must be contiguous or, if `swapped`, be so with its first two axes
@@ -52,11 +57,11 @@ class DeviceArrays {
   template <class T>
   T* read(py::handle array, const Sizes& shape, const char* name, bool swapped = false) const {
     if (array.is_none()) return nullptr;
-    const py::object capsule = python_.attr("capsule")(array);
+    const py::object capsule = capsule_(array);
     const DlTensor& tensor = open(capsule, name);
     require(tensor.code == element<T>().code && tensor.bits == 8 * sizeof(T) && tensor.lanes == 1,
             name);
-    require(shape == Sizes(tensor.shape, tensor.shape + tensor.rank), name);
+    require(std::equal(shape.begin(), shape.end(), tensor.shape, tensor.shape + tensor.rank), name);
     const bool empty = std::count(shape.begin(), shape.end(), 0);
     Index stride = 1;
     for (int i = tensor.rank - 1; i >= 0 && !empty; --i) {
@@ -74,7 +79,7 @@ class DeviceArrays {
   // Sets `data` to the memory of a new array.
   template <class T>
   py::object allocate(T*& data, const Sizes& shape) const {
-    const py::object array = python_.attr("empty")(shape, element<T>().name);
+    const py::object array = empty_(shape, element<T>().name);
     data = read<T>(array, shape, "a new array");
     return array;
   }
@@ -89,6 +94,7 @@ class DeviceArrays {
   }
 
   py::handle python_;
+  py::object capsule_, empty_;
   int index_;
 };
 

@@ -16,6 +16,12 @@ py::tuple with_type(const DeviceArrays& arrays, Body body) {
 }
 
 void bind_plan(py::module_& module) {
+  py::enum_<Form>(module, "Form")
+      .value("elman", Form::elman)
+      .value("gru", Form::gru)
+      .value("lstm", Form::lstm)
+      .value("gru_reset_before", Form::gru_reset_before)
+      .value("lstm_projected", Form::projected_lstm);
   py::enum_<Family>(module, "Family")
       .value("scalar", Family::scalar)
       .value("tensor", Family::tensor)
@@ -27,27 +33,28 @@ void bind_plan(py::module_& module) {
   py::class_<Device>(module, "Device")
       .def(py::init<int, Index, int, bool>(), py::arg("multiprocessors"), py::arg("shared_bytes"),
            py::arg("largest_cluster"), py::arg("cooperative"))
-      .def_readonly("largest_cluster", &Device::largest_cluster);
+      .def_readwrite("multiprocessors", &Device::multiprocessors);
   py::class_<Settings>(module, "Settings")
-      .def(py::init([](Device device, std::optional<Family> family, std::optional<Link> link) {
-             return Settings{device, {family, link}};
-           }),
-           py::arg("device"), py::arg("family") = py::none(), py::arg("link") = py::none());
+      .def(py::init(
+               [](Device device, std::optional<Family> family, std::optional<Link> link,
+                  std::optional<int> kernel) { return Settings{device, {family, link, kernel}}; }),
+           py::arg("device"), py::arg("family") = py::none(), py::arg("link") = py::none(),
+           py::arg("kernel") = py::none());
   py::class_<Kernel>(module, "Kernel")
+      .def("serves", &Kernel::serves)
+      .def_property_readonly("shared_bytes", &Kernel::shared_bytes)
+      .def_readonly("family", &Kernel::family)
       .def_readonly("link", &Kernel::link)
       .def_readonly("width", &Kernel::width)
       .def_readonly("blocks", &Kernel::blocks);
   py::class_<Plan>(module, "Plan")
       .def_property_readonly("family", &Plan::family)
-      .def_property_readonly("kernel",
-                             [](const Plan& plan) {
-                               return plan.kernel ? std::optional(kKernels[*plan.kernel])
-                                                  : std::nullopt;
-                             })
+      .def_readonly("kernel", &Plan::kernel)
       .def_readonly("groups", &Plan::groups);
-  module.def("plan", [](const Settings& settings, Index sequences, Index units, bool bidirectional,
-                        int element_bytes) {
-    return make_plan({sequences, units, 1 + bidirectional, element_bytes}, settings.device,
+  module.attr("KERNELS") = std::vector<Kernel>(std::begin(kKernels), std::end(kKernels));
+  module.def("plan", [](const Settings& settings, Form form, Index sequences, Index units,
+                        bool bidirectional, int element_bytes) {
+    return make_plan({form, sequences, units, 1 + bidirectional, element_bytes}, settings.device,
                      settings.overrides);
   });
 }

@@ -1,96 +1,89 @@
-// Launches the recurrence of one level, forward or backward, as its plan says.
+// Launches the recurrences of a level, forward or backward, as their plans say.
 #pragma once
 
 #include <iterator>
 #include <utility>
 
-#include "blas.h"
-#include "engine.h"
+#include "engine/stepper.cuh"
 #include "kernels/persistent.cuh"
 #include "kernels/scalar_product.cuh"
-#include "kernels/stepwise.cuh"
 #include "kernels/tensor_product.cuh"
-#include "platform/launch.cuh"
-#include "runtime/memory.h"
 
 namespace fastrnn::cuda {
 
-inline Grid plain_grid(Index elements, int rows = 1) {
-  return {ceil_div(elements, kPlainThreads), rows, kPlainThreads};
-}
-
-template <class Lane>
+template <class S, template <class, Form> class LaneOf>
 class RecurrenceLauncher {
-  using S = typename Lane::Stored;
+  using Arrays = typename LaneOf<S, Form::elman>::Arrays;
 
  public:
   void lay_out(Arena& arena, const Job& job) {
-    Index groups = 0, blocks = 0, lanes = 0;
-    for (const Layer& layer : job.network.layers()) {
-      const Plan& plan = job.plans[layer.level];
-      if (!plan.kernel) {
-        lanes = std::max(lanes, job.sequences * layer.units);
-      } else if (kKernels[*plan.kernel].link == Link::l2) {  // With room for two directions.
-        groups = std::max(groups, 2 * plan.groups);
-        blocks = std::max(blocks, 2 * plan.groups * kKernels[*plan.kernel].blocks);
-      }
+    Index blocks = 0;
+    for (const Launch& launch : job.launches) {
+      if (uses_l2(launch.plan)) blocks = std::max(blocks, blocks_of(launch));
     }
-    flag_count_ = blocks * Mailboxes::kFlagStride;
-    mailboxes_ = {arena.take<std::uint32_t>(flag_count_),
-                  arena.take<char>(groups * 2 * kMostSharedBytes)};
-    stepwise_ = {arena.take<S>(lanes), arena.take<Sum<S>>(lanes),
-                 arena.take<typename Lane::Carried>(lanes)};
+    mailboxes_ = {arena.take<std::uint32_t>(blocks * Mailboxes::kFlagStride),
+                  arena.take<char>(blocks * 2 * Mailboxes::kMostBytesPerBlock)};
+    stepper_.lay_out(arena, job);
   }
 
-  void run(const Plan& plan, const typename Lane::Arrays* layers, int directions, const Blas& blas,
-           Stream stream) const {
-    if (layers[0].schedule.sequences == 0) return;
-    if (!plan.kernel) {
-      for (int i = 0; i < directions; ++i) run_stepwise(layers[i], blas, stream);
-      return;
+  // `arrays_of(index)` describes a layer.
+  template <class ArraysOf>
+  void run(const Job& job, Index level, ArraysOf arrays_of, const Blas& blas, Stream stream) const {
+    for (const Launch& launch : job.launches) {
+      if (job.sequences == 0 || job.network.layers()[launch.layers.begin].level != level) continue;
+      const Level<Arrays> arrays{{arrays_of(launch.layers.begin), arrays_of(launch.layers.end - 1)},
+                                 mailboxes_};
+      with_form(launch.form,
+                [&](auto form) { run_form<decltype(form)::value>(launch, arrays, blas, stream); });
     }
-    if (kKernels[*plan.kernel].link == Link::l2)
-      clear(mailboxes_.flags, flag_count_ * sizeof(std::uint32_t), stream);
-    const Level<Lane> level{{layers[0], layers[directions - 1]}, mailboxes_};
-    launch_one_of(std::make_index_sequence<std::size(kKernels)>(), plan, level, directions, stream);
   }
 
  private:
-  void run_stepwise(const typename Lane::Arrays& layer, const Blas& blas, Stream stream) const {
-    const Index sequences = layer.schedule.sequences;
-    const Operand weights = operand(layer.w_hh, layer.units, layer.units);
-    for (int step = OneStep<Lane>::kStart; step < layer.schedule.steps + Lane::kExtraSteps;
-         ++step) {
-      if (step != OneStep<Lane>::kStart) {
-        blas.multiply(stepwise_.sums, operand(stepwise_.operands, sequences, layer.units),
-                      Lane::kTransposed ? weights : weights.transpose());
-      }
-      launch(run_one_step<Lane>, plain_grid(sequences * layer.units),
-             OneStep<Lane>{layer, stepwise_, step}, stream);
+  static bool uses_l2(const Plan& plan) {
+    return plan.kernel && kKernels[*plan.kernel].link == Link::l2;
+  }
+  static Index blocks_of(const Launch& launch) {
+    return launch.layers.size() * launch.plan.groups * kKernels[*launch.plan.kernel].blocks;
+  }
+
+  template <Form kForm>
+  void run_form(const Launch& launch, const Level<Arrays>& level, const Blas& blas,
+                Stream stream) const {
+    if (!launch.plan.kernel) {
+      for (Index i = 0; i < launch.layers.size(); ++i)
+        stepper_.template run<kForm>(level.layers[i], blas, stream);
+      return;
     }
+    if (uses_l2(launch.plan))
+      clear(mailboxes_.flags, blocks_of(launch) * Mailboxes::kFlagStride * sizeof(std::uint32_t),
+            stream);
+    launch_one_of<kForm>(std::make_index_sequence<std::size(kKernels)>(), launch, level, stream);
   }
 
-  template <std::size_t... kIndices>
-  static void launch_one_of(std::index_sequence<kIndices...>, const Plan& plan,
-                            const Level<Lane>& level, int directions, Stream stream) {
-    constexpr void (*kLaunchers[])(Index, const Level<Lane>&, int,
-                                   Stream) = {launch_kernel<kIndices>...};
-    kLaunchers[*plan.kernel](plan.groups, level, directions, stream);
+  template <Form kForm, std::size_t... kIndices>
+  static void launch_one_of(std::index_sequence<kIndices...>, const Launch& launch,
+                            const Level<Arrays>& level, Stream stream) {
+    constexpr void (*kLaunchers[])(const Launch&, const Level<Arrays>&,
+                                   Stream) = {launch_kernel<kForm, kIndices>...};
+    kLaunchers[*launch.plan.kernel](launch, level, stream);
   }
 
-  // Compiles to nothing for a kernel that does not serve this type; the planner never picks one.
-  template <std::size_t kIndex>
-  static void launch_kernel([[maybe_unused]] Index groups,
-                            [[maybe_unused]] const Level<Lane>& level,
-                            [[maybe_unused]] int directions, [[maybe_unused]] Stream stream) {
+  // Compiles to nothing for a kernel that does not serve this form and type; the planner never
+  // picks one.
+  template <Form kForm, std::size_t kIndex>
+  static void launch_kernel([[maybe_unused]] const Launch& chosen,
+                            [[maybe_unused]] const Level<Arrays>& level,
+                            [[maybe_unused]] Stream stream) {
     constexpr Kernel kKernel = kKernels[kIndex];
-    if constexpr (kKernel.serves(sizeof(S))) {
+    if constexpr (kKernel.serves(kForm, sizeof(S))) {
+      using Lane = LaneOf<S, kForm>;
       using Product =
           std::conditional_t<kKernel.family == Family::scalar,
-                             ScalarProduct<S, kKernel.link, kKernel.width, kKernel.blocks>,
-                             TensorProduct<S, kKernel.link, kKernel.width, kKernel.blocks>>;
-      const Grid grid{groups * kKernel.blocks,
-                      directions,
+                             ScalarProduct<Lane, kKernel.link, kKernel.width, kKernel.blocks>,
+                             TensorProduct<Lane, kKernel.link, kKernel.width, kKernel.blocks>>;
+      static_assert(sizeof(typename Product::Shared) <= kKernel.shared_bytes());
+      const Grid grid{chosen.plan.groups * kKernel.blocks,
+                      static_cast<int>(chosen.layers.size()),
                       Product::kThreads,
                       sizeof(typename Product::Shared),
                       kKernel.link == Link::cluster ? kKernel.blocks : 1,
@@ -100,8 +93,7 @@ class RecurrenceLauncher {
   }
 
   Mailboxes mailboxes_;
-  Index flag_count_;
-  StepwiseArrays<Lane> stepwise_;
+  Stepper<S, LaneOf> stepper_;
 };
 
 }  // namespace fastrnn::cuda

@@ -1,4 +1,5 @@
-// What outlives a level: the schedule, the levels' outputs and, for training, copies of the inputs.
+// What outlives a level: the schedule, the values between levels and, for training, what backward
+// needs.
 #pragma once
 
 #include <vector>
@@ -19,52 +20,93 @@ inline Range layers_of(const Network& network, Index level) {
   return range;
 }
 
+// Null stands for what a call does not need.
 template <class S>
 struct Tape {
   struct SavedLayer {
-    S *w_ih = nullptr, *w_hh = nullptr, *previous_h = nullptr;
+    S *w_ih, *w_hh, *w_hr;
+    S *previous_h, *inner_operands;
+    Sum<S>* kept;
   };
 
   Schedule schedule;
-  Index rows;
-  // x and then each level's output. Inference has only those between levels, in two arrays.
-  std::vector<S*> levels;
+  std::int64_t* seed;
+  // For each level. An input is the output below it, unless dropout would spoil that for backward.
+  std::vector<S*> inputs, outputs;
   std::vector<SavedLayer> layers;
 
   void lay_out(Arena& arena, const Job& job) {
+    // One piece, so that one launch can bring both from the host.
+    const Index numbers = job.has_extents * job.sequences + job.packed * (job.sequences + Index{1});
+    int* const extents = arena.take<int>(numbers);
+    schedule = {job.steps,
+                job.sequences,
+                job.packed || job.batch_first ? 1 : job.sequences,
+                job.batch_first,
+                job.has_extents ? extents : nullptr,
+                job.has_flags ? arena.take<std::uint8_t>(job.rows) : nullptr,
+                job.packed && extents ? extents + job.sequences : nullptr};
+    seed = job.save && job.seed_on_device ? arena.take<std::int64_t>(1) : nullptr;
+    lay_out_levels(arena, job);
+    layers.assign(job.network.layers().size(), {});
+    for (std::size_t i = 0; job.save && i < layers.size(); ++i) {
+      const Layer& layer = job.network.layers()[i];
+      layers[i] = {take(arena, layer.sums(), layer.inputs),
+                   take(arena, layer.sums(), layer.outputs),
+                   take(arena, layer.projects * layer.outputs, layer.units),
+                   take(arena, job.rows, layer.outputs),
+                   take(arena, job.rows, layer.has_inner_product() * layer.units),
+                   arena.take_matrix<Sum<S>>(job.rows, layer.cell.kept * layer.units).data};
+    }
+  }
+
+  Recurrence<S> recurrence(const Job& job, const Layer& layer, const S* w_hh, const S* w_hr,
+                           const std::int64_t* device_seed) const {
+    return {schedule,
+            {job.dropout, device_seed},
+            static_cast<int>(layer.level),
+            static_cast<int>(layer.units),
+            static_cast<int>(layer.outputs),
+            static_cast<int>(job.network.width(layer.level + 1)),
+            layer.kind,
+            layer.reverse,
+            layer.reverse ? kRestartsReversed : kRestartsForward,
+            w_hh,
+            w_hr};
+  }
+
+ private:
+  static S* take(Arena& arena, Index height, Index width) {
+    return arena.take_matrix<S>(height, width).data;
+  }
+
+  void lay_out_levels(Arena& arena, const Job& job) {
     const Network& network = job.network;
-    const auto take = [&](Index height, Index width) {
-      return arena.take_matrix<S>(height, width).data;
-    };
-    rows = checked_size(job.steps, job.sequences);
-    schedule = {job.steps, job.sequences, job.batch_first,
-                job.has_extents ? arena.take<int>(job.sequences) : nullptr,
-                job.has_flags ? arena.take<std::uint8_t>(rows) : nullptr};
-    levels.assign(network.levels() + 1, nullptr);
-    layers.assign(network.layers().size(), {});
-    if (!job.save) {
-      for (Index level = 1; level < network.levels(); ++level)
-        levels[level] = level > 2 ? levels[level - 2] : take(rows, network.widest_output());
-      return;
-    }
-    for (Index level = 0; level <= network.levels(); ++level)
-      levels[level] = take(rows, network.width(level));
-    for (std::size_t i = 0; i < layers.size(); ++i) {
-      const Layer& layer = network.layers()[i];
-      layers[i] = {take(layer.units, layer.inputs), take(layer.units, layer.units),
-                   take(rows, layer.units)};
+    const Index levels = network.levels();
+    inputs.assign(levels, nullptr);
+    outputs.assign(levels, nullptr);
+    if (job.save || job.packed || job.dropout.drops_input(0))
+      inputs[0] = take(arena, job.rows, network.width(0));
+    // A level's products have read its input before its recurrences write, so without a backward
+    // pass one array serves all.
+    S* const shared = !job.save && (levels > 1 || job.packed)
+                          ? take(arena, job.rows, network.widest_output())
+                          : nullptr;
+    for (Index level = 0; level < levels; ++level) {
+      const auto fresh = [&] { return take(arena, job.rows, network.width(level + 1)); };
+      const bool top = level + 1 == levels,
+                 read_again = job.save && backward_reads_h(network, level);
+      if (!top || job.packed || read_again) outputs[level] = job.save ? fresh() : shared;
+      if (!top)
+        inputs[level + 1] =
+            read_again && job.dropout.drops_input(level + 1) ? fresh() : outputs[level];
     }
   }
 
-  Recurrence<S> recurrence(const Network& network, const Layer& layer, const S* w_hh) const {
-    const int units = layer.units, width = network.width(layer.level + 1);
-    return {schedule,       units,      width,         strides(units),
-            strides(width), layer.kind, layer.reverse, w_hh};
-  }
-
-  Strides strides(int width) const {
-    if (schedule.batch_first) return {width, Index{schedule.steps} * width};
-    return {schedule.sequences * width, width};
+  static bool backward_reads_h(const Network& network, Index level) {
+    const Range range = layers_of(network, level);
+    return network.layers()[range.begin].cell.kept == 0 ||
+           network.layers()[range.end - 1].cell.kept == 0;
   }
 };
 
@@ -73,5 +115,23 @@ template <class S>
 S* columns_of(const Layer& layer, S* level_array) {
   return level_array ? level_array + layer.column : nullptr;
 }
+
+// Scratch memory for one level at a time, of `size_of(layer)` elements for each of its layers.
+template <class T>
+class LevelScratch {
+ public:
+  template <class SizeOf>
+  void lay_out(Arena& arena, const Network& network, SizeOf size_of) {
+    Index sizes[2] = {};
+    for (const Layer& layer : network.layers())
+      sizes[layer.column > 0] = std::max<Index>(sizes[layer.column > 0], size_of(layer));
+    for (int half = 0; half < 2; ++half) halves_[half] = arena.take<T>(sizes[half]);
+  }
+
+  T* operator[](const Layer& layer) const { return halves_[layer.column > 0]; }
+
+ private:
+  T* halves_[2];
+};
 
 }  // namespace fastrnn::cuda

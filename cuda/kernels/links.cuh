@@ -1,21 +1,22 @@
 // The three ways in which the blocks of a group show each other their operands.
 //
-// Each thread posts its part of a message, and `collect` returns the whole message in shared
-// memory. Posts alternate between two copies: a block can only be two posts ahead of another after
-// it has collected the one between, which the other posted when it had finished reading.
+// Each thread posts its part of a message, and `collect` returns the whole message. Posts alternate
+// between two copies: a block can only be two posts ahead of another after it has collected the one
+// between, which the other posted when it had finished reading.
 #pragma once
 
+#include "kernel_table.h"
 #include "kernels/numbers.cuh"
-#include "plan.h"
 
 namespace fastrnn::cuda {
 
 // Global memory for blocks that meet through the L2 cache.
 struct Mailboxes {
   static constexpr int kFlagStride = 32;  // Words. Each flag has a cache line to itself.
+  static constexpr int kMostBytesPerBlock = 9 << 10;  // Of one message.
 
   std::uint32_t* flags;  // For each block, how often it has posted. Zero at launch.
-  char* messages;        // Two for each group, each kMostSharedBytes long.
+  char* messages;        // Two for each group.
 };
 
 // `Message` is what a group posts in one step. `kPostedBytes` leaves out its padding.
@@ -23,9 +24,15 @@ template <Link kLink, class Message, int kPostedBytes, int kBlocks, int kThreads
 class Channel {
  public:
   static_assert((kLink == Link::block) == (kBlocks == 1) && sizeof(Message) % 16 == 0);
+  static_assert(sizeof(Message) <= kBlocks * Mailboxes::kMostBytesPerBlock);
+
+  // Mail is fetched into shared memory, unless it would crowd out the weights there.
+  static constexpr bool kReadsInPlace = kLink == Link::l2 && sizeof(Message) > 40 << 10;
+
+  using Chunk = Pack<std::uint32_t, 4>;
 
   struct alignas(16) Shared {
-    Message copies[kLink == Link::l2 ? 1 : 2];
+    Chunk copies[kLink == Link::l2 ? 1 : 2][kReadsInPlace ? 1 : sizeof(Message) / sizeof(Chunk)];
     ByteBarrier arrived[2];
   };
 
@@ -36,7 +43,7 @@ class Channel {
     } else if constexpr (kLink == Link::l2) {
       const Index group = (Index{grid_row()} * block_count() + block_index()) / kBlocks;
       flags_ = mailboxes.flags + group * kBlocks * Mailboxes::kFlagStride;
-      mail_ = reinterpret_cast<Message*>(mailboxes.messages + group * 2 * kMostSharedBytes);
+      mail_ = reinterpret_cast<Message*>(mailboxes.messages) + group * 2;
     }
   }
 
@@ -47,8 +54,7 @@ class Channel {
 
   // Pass the address of a part of this to `post`.
   FASTRNN_DEVICE Message& outgoing() const {
-    return kLink == Link::l2 ? mail_[posts_ % 2]
-                             : shared_.copies[kLink == Link::l2 ? 0 : posts_ % 2];
+    return kLink == Link::l2 ? mail_[posts_ % 2] : own_copy(posts_);
   }
 
   // If `copies` threads hold the same value, they all call this and divide the peers among them.
@@ -78,25 +84,34 @@ class Channel {
     } else {
       sync_block();
     }
-    if constexpr (kLink == Link::l2) fetch_mail(post);
-    return shared_.copies[kLink == Link::l2 ? 0 : post % 2];
+    if constexpr (kLink == Link::l2) {
+      await_mail(post);
+      if constexpr (!kReadsInPlace) fetch_mail(post);
+    }
+    return kReadsInPlace ? mail_[post % 2] : own_copy(post);
   }
 
  private:
-  FASTRNN_DEVICE void fetch_mail(std::uint32_t post) const {
-    using Chunk = Pack<std::uint32_t, 4>;
-    constexpr int kChunks = sizeof(Message) / sizeof(Chunk);
+  FASTRNN_DEVICE Message& own_copy(std::uint32_t post) const {
+    return *reinterpret_cast<Message*>(shared_.copies[kLink == Link::l2 ? 0 : post % 2]);
+  }
+
+  FASTRNN_DEVICE void await_mail(std::uint32_t post) const {
     const int thread = thread_index();
     if (thread == 0)
       store_release(flags_ + block_index() % kBlocks * Mailboxes::kFlagStride, post + 1);
     if (thread < kBlocks) await_acquire(flags_ + thread * Mailboxes::kFlagStride, post + 1);
     sync_block();
+  }
+
+  FASTRNN_DEVICE void fetch_mail(std::uint32_t post) const {
+    constexpr int kChunks = sizeof(Message) / sizeof(Chunk);
+    const int thread = thread_index();
     const Chunk* from = reinterpret_cast<const Chunk*>(mail_ + post % 2);
     FASTRNN_UNROLL
     for (int first = 0; first < kChunks; first += kThreads) {
       if (first + thread < kChunks)
-        reinterpret_cast<Chunk*>(shared_.copies)[first + thread] =
-            load_from_l2(from + first + thread);
+        shared_.copies[0][first + thread] = load_from_l2(from + first + thread);
     }
     sync_block();
   }

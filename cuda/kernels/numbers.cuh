@@ -27,13 +27,15 @@ FASTRNN_DEVICE S narrow(Sum<S> value) {
   }
 }
 
+FASTRNN_DEVICE double reciprocal(double value) { return 1 / value; }
+
 // The library's functions are within 2 units in the last place. The hardware's tanh is not.
 template <class T>
 struct ScalarMath {
   using Value = T;
 
   static FASTRNN_DEVICE T tanh(T x) { return std::tanh(x); }
-  static FASTRNN_DEVICE T sigmoid(T x) { return 1 / (1 + std::exp(-x)); }
+  static FASTRNN_DEVICE T sigmoid(T x) { return reciprocal(1 + std::exp(-x)); }
 };
 
 }  // namespace fastrnn::cuda

@@ -1,4 +1,4 @@
-// The loop of the kernels that keep w_hh in registers. A family supplies the product.
+// The loop of the kernels that keep w_hh on the chip. A family supplies the product.
 #pragma once
 
 #include <utility>
@@ -9,9 +9,9 @@
 namespace fastrnn::cuda {
 
 // The rows of the grid are the directions of one level.
-template <class Lane>
+template <class Arrays>
 struct Level {
-  typename Lane::Arrays layers[2];
+  Arrays layers[2];
   Mailboxes mailboxes;
 };
 
@@ -57,10 +57,10 @@ FASTRNN_DEVICE void run_group(const typename Lane::Arrays& layer, Product& produ
       make_lanes<Lane>(std::make_integer_sequence<int, kLanes>(), layer,
                        first_sequence + product.sequence(), product.first_unit(), product.writes());
 
-  typename Lane::Value values[kLanes];
+  typename Lane::Value operands[kLanes][Lane::kOperands], sums[kLanes][Lane::kSums];
   FASTRNN_UNROLL
-  for (int j = 0; j < kLanes; ++j) values[j] = set.lanes[j].first_operand();
-  product.post(values);
+  for (int j = 0; j < kLanes; ++j) set.lanes[j].offer_first(operands[j]);
+  product.post(operands);
 
   // A load from global memory outlasts a step, so inputs are requested several steps early.
   typename decltype(set)::Inputs ahead[kAhead];
@@ -71,14 +71,16 @@ FASTRNN_DEVICE void run_group(const typename Lane::Arrays& layer, Product& produ
     FASTRNN_UNROLL
     for (int i = 0; i < kAhead; ++i) {
       if (first + i >= steps) break;
-      const auto inputs = ahead[i];
-      ahead[i] = set.fetch(layer, time_of<Lane>(layer, first + i + kAhead, extent));
-      product.multiply(values);
-      const int t = time_of<Lane>(layer, first + i, extent);
+      product.multiply(sums);
+      typename Lane::Results results[kLanes];
       FASTRNN_UNROLL
       for (int j = 0; j < kLanes; ++j)
-        values[j] = set.lanes[j].advance(layer, t, inputs.values[j], values[j]);
-      product.post(values);
+        results[j] = set.lanes[j].advance(layer, ahead[i].values[j], sums[j], operands[j]);
+      product.post(operands);
+      FASTRNN_UNROLL
+      for (int j = 0; j < kLanes; ++j)
+        set.lanes[j].store(layer, time_of<Lane>(layer, first + i, extent), results[j]);
+      ahead[i] = set.fetch(layer, time_of<Lane>(layer, first + i + kAhead, extent));
     }
   }
   product.channel.collect();  // Every post is collected, which keeps the blocks in step.
@@ -88,9 +90,7 @@ FASTRNN_DEVICE void run_group(const typename Lane::Arrays& layer, Product& produ
 
 template <class Lane, class Product>
 FASTRNN_DEVICE void run_layer(const typename Lane::Arrays& layer, const Mailboxes& mailboxes) {
-  static_assert(sizeof(typename Product::Shared) <= kMostSharedBytes);
-  Product product(shared_memory<typename Product::Shared>(), mailboxes,
-                  [&](int unit, int k) { return matrix_element<Lane>(layer, unit, k); });
+  Product product(shared_memory<typename Product::Shared>(), mailboxes, layer);
   const Index stride = block_count() / Product::kBlocks * Product::kSequences;
   for (Index first = block_index() / Product::kBlocks * Product::kSequences;
        first < layer.schedule.sequences; first += stride) {
@@ -99,11 +99,14 @@ FASTRNN_DEVICE void run_layer(const typename Lane::Arrays& layer, const Mailboxe
   product.channel.close();
 }
 
-// Compiled once for each direction, so that the arguments are constant operands and not loads.
 template <class Lane, class Product>
 FASTRNN_KERNEL(Product::kThreads)
-run_persistent(FASTRNN_ARGUMENT Level<Lane> level) {
-  if (grid_row() == 0) {
+run_persistent(FASTRNN_ARGUMENT Level<typename Lane::Arrays> level) {
+  // Elman's step is so short that it is compiled for each direction, which makes the arguments
+  // constant operands and not loads.
+  if constexpr (Lane::Cell::kGates > 1) {
+    run_layer<Lane, Product>(level.layers[grid_row()], level.mailboxes);
+  } else if (grid_row() == 0) {
     run_layer<Lane, Product>(level.layers[0], level.mailboxes);
   } else {
     run_layer<Lane, Product>(level.layers[1], level.mailboxes);

@@ -1,26 +1,44 @@
-// The pointwise half of a step, for layers whose weights fit no persistent kernel. A library
-// product runs between one launch and the next.
+// The pointwise parts of a step, for layers that no persistent kernel holds. A library product runs
+// between one launch and the next.
 #pragma once
 
 #include "kernels/lanes.cuh"
 
 namespace fastrnn::cuda {
 
-// Each is [B, H].
-template <class Lane>
-struct StepwiseArrays {
-  typename Lane::Stored* operands;
-  typename Lane::Value* sums;
-  typename Lane::Carried* carried;
+// One side of a product: for each sequence, one or more runs of `width` values.
+template <class T>
+struct LaneValues {
+  T* data;
+  int width;
+
+  template <class Value, int kCount>
+  FASTRNN_DEVICE void load(Value (&values)[kCount], Index sequence, int index) const {
+    FASTRNN_UNROLL
+    for (int i = 0; i < kCount; ++i)
+      values[i] = index < width ? data[(sequence * kCount + i) * width + index] : 0;
+  }
+
+  template <class Value, int kCount>
+  FASTRNN_DEVICE void store(const Value (&values)[kCount], Index sequence, int index) const {
+    if (index >= width) return;
+    FASTRNN_UNROLL
+    for (int i = 0; i < kCount; ++i)
+      data[(sequence * kCount + i) * width + index] = narrow<T>(values[i]);
+  }
 };
+
+enum class Phase { start, open, advance };  // The start only offers the first operands.
 
 template <class Lane>
 struct OneStep {
-  static constexpr int kStart = -1;  // Only offers the first operand.
-
   typename Lane::Arrays layer;
-  StepwiseArrays<Lane> arrays;
+  int width;  // Lanes for each sequence: its units or its outputs, whichever are more.
+  typename Lane::Carried* carried;
+  LaneValues<typename Lane::Stored> operands, inner_operands;
+  LaneValues<typename Lane::Value> sums, inner_sums;
   int step;
+  Phase phase;
 };
 
 template <class Lane>
@@ -28,16 +46,29 @@ FASTRNN_KERNEL(kPlainThreads)
 run_one_step(FASTRNN_ARGUMENT OneStep<Lane> one) {
   const typename Lane::Arrays& layer = one.layer;
   const Index i = element_index();
-  if (i >= Index{layer.schedule.sequences} * layer.units) return;
-  Lane lane(layer, static_cast<int>(i / layer.units), static_cast<int>(i % layer.units), true);
-  typename Lane::Value operand = lane.first_operand();
-  if (one.step != OneStep<Lane>::kStart) {
+  if (i >= Index{layer.schedule.sequences} * one.width) return;
+  const int sequence = static_cast<int>(i / one.width), index = static_cast<int>(i % one.width);
+  Lane lane(layer, sequence, index, true);
+  typename Lane::Value operands[Lane::kOperands], sums[Lane::kSums], inner[1] = {};
+  if (one.phase == Phase::start) {
+    lane.offer_first(operands);
+  } else {
     const int t = time_of<Lane>(layer, one.step, layer.schedule.steps);
-    lane.carried = one.arrays.carried[i];
-    operand = lane.advance(layer, t, lane.fetch(layer, t), one.arrays.sums[i]);
+    const typename Lane::Input input = lane.fetch(layer, t);
+    lane.carried = one.carried[i];
+    one.sums.load(sums, sequence, index);
+    if constexpr (Lane::Cell::kHasInnerProduct) {
+      if (one.phase == Phase::open) {
+        inner[0] = lane.open(layer, t, input, sums);
+        one.carried[i] = lane.carried;
+        return one.inner_operands.store(inner, sequence, index);
+      }
+      one.inner_sums.load(inner, sequence, index);
+    }
+    lane.store(layer, t, lane.advance(layer, input, sums, operands, inner[0]));
   }
-  one.arrays.operands[i] = narrow<typename Lane::Stored>(operand);
-  one.arrays.carried[i] = lane.carried;
+  one.operands.store(operands, sequence, index);
+  one.carried[i] = lane.carried;
   if (one.step + 1 == layer.schedule.steps + Lane::kExtraSteps) lane.finish(layer);
 }
 

@@ -1,60 +1,52 @@
 // The product of a step for eight sequences, on tensor cores.
 //
-// Tensor cores multiply float16. So each row of weights, and each block's slice of each operand, is
-// scaled by a power of two into float16's range, whatever its size. float32 is then split into a
-// high and a low part, and three products of the parts keep 22 bits. The half types need one part.
+// Each row of weights has its own scale, and so has each block's slice of each sequence's operands.
+// For float32, three products of the high and low parts keep 22 bits. The half types need one part.
 //
 // For the pointwise work a warp owns one sequence and its lanes the block's units. For the product
-// the warps divide the block's units and the slices among them, and add up in shared memory.
+// the warps divide the block's rows and the slices among them, and add up in shared memory.
 #pragma once
 
+#include <algorithm>
+
 #include "kernels/links.cuh"
+#include "kernels/resident.cuh"
+#include "kernels/split_halves.cuh"
 
 namespace fastrnn::cuda {
 
-// A power of two that takes a magnitude, given as its bits, to just under 2^15.
-struct Scale {
-  FASTRNN_DEVICE explicit Scale(std::uint32_t magnitude) {
-    const std::uint32_t exponent = magnitude >> 23 < 15 ? 15 : magnitude >> 23;
-    up = from_bits((268 - exponent) << 23);
-    down = from_bits((exponent - 14) << 23);
-  }
-
-  float up, down;
-};
-
-// Bits order magnitudes as numbers do, with NaN on top.
-FASTRNN_DEVICE std::uint32_t larger_magnitude(std::uint32_t bits, std::uint32_t other) {
-  return (other & 0x7fffffff) > bits ? other & 0x7fffffff : bits;
-}
-
-// Part 0 is the value in float16, and part 1 what that leaves out.
-FASTRNN_DEVICE std::uint32_t half_part(float value, int part) {
-  const Half high = to_half(value);
-  return part == 0 ? high.bits : to_half(value - from_half(high)).bits;
-}
-
-template <class S, Link kLink, int kWidth, int kBlockCount>
+template <class Lane, Link kLink, int kWidth, int kBlockCount>
 class TensorProduct {
+  static constexpr int kOperands = Lane::kOperands, kSums = Lane::kSums;
+  static constexpr int kUnits = kWidth / kBlockCount;  // Of this block.
+
  public:
   static constexpr int kBlocks = kBlockCount, kSequences = 8, kThreads = kSequences * kWarp;
-  static constexpr int kLanesPerThread = kWidth / kBlocks / kWarp, kStepsAhead = 2;
+  static constexpr int kLanesPerThread = std::max(kUnits / kWarp, 1);
+  static constexpr int kStepsAhead = kOperands * kSums > 1 && kBlocks > 2 ? 1 : 2;
 
  private:
-  static constexpr int kParts = sizeof(S) / 2, kSliceUnits = kWidth / kBlocks;
-  static constexpr int kSliceWords = kSliceUnits * kParts / 2, kThreadWords = kSliceWords / kWarp;
-  static constexpr int kSplits = kBlocks < kSequences ? kBlocks : kSequences;  // Warps to a unit.
-  static constexpr int kSlices = kBlocks / kSplits;                            // For each warp.
-  static constexpr int kTiles = kSliceUnits * kSplits / kSequences / 16;       // Of 16 units.
-  static constexpr int kDepthTiles = kSliceUnits / 16, kTilesPerLoad = 2 / kParts;
-  static_assert(kParts <= 2 && kThreadWords >= 1 && kTiles >= 1);
+  // A word is both parts of one value, or the only part of two.
+  static constexpr int kParts = sizeof(typename Lane::Stored) / 2;
+  static constexpr int kSliceTerms = kOperands * kUnits, kSliceWords = kSliceTerms * kParts / 2;
+  static constexpr int kOwners = kUnits / kLanesPerThread;  // A warp's other threads repeat these.
+  static constexpr bool kPairsUp = kParts == 1 && kLanesPerThread == 1;  // Two threads to a word.
+  static constexpr int kThreadWords = std::max(kLanesPerThread * kParts / 2, 1);
 
-  // A word is both parts of one unit, or the only part of two.
+  // A warp sums at most four tiles of 16 rows. Within that, as many warps as can share a row, since
+  // each then reads fewer slices.
+  static constexpr int kRows = kSums * kUnits, kPaddedTiles = (kSums > 1 ? 4 : 1) * kUnits / 16;
+  static constexpr int kSplits = std::min({kBlocks, kSequences, 4 * kSequences / kPaddedTiles});
+  static constexpr int kSlices = kBlocks / kSplits, kTiles = kRows / 16 * kSplits / kSequences;
+  static constexpr int kDepthTiles = kSliceTerms / 16, kTilesPerLoad = 2 / kParts;
+  static_assert(kParts <= 2 && kRows * kSplits == 16 * kTiles * kSequences &&
+                kUnits % (16 * kTilesPerLoad) == 0);
+
   struct Slice {
-    Pack<std::uint32_t, 4> words[kSliceWords / 4];
+    Pack<std::uint32_t, 4> words[kSliceWords / 4];  // One operand of all units, then the next.
     float scale;
     // Sets the slices of two sequences half of the memory banks apart, where that costs little.
-    float padding[kSliceWords == kWarp ? 3 : 15];
+    float padding[kSliceWords > kWarp&& kSliceWords % kWarp == 0 ? 15 : 3];
   };
 
   struct Message {
@@ -64,45 +56,46 @@ class TensorProduct {
  public:
   using Exchange =
       Channel<kLink, Message, kBlocks * kSequences*(kSliceWords + 1) * 4, kBlocks, kThreads>;
+  using Weights = Resident<std::uint32_t, kSlices * kDepthTiles * kTiles * kParts, 128, kThreads>;
 
   struct Shared {
     typename Exchange::Shared exchange;
-    float sums[kSplits][kSequences][kSliceUnits + 4];
+    typename Weights::Shared weights;
+    float sums[kSplits][kSequences][kRows + 4];
   };
 
-  template <class Weight>
-  FASTRNN_DEVICE TensorProduct(Shared& shared, const Mailboxes& mailboxes, Weight weight)
-      : channel(shared.exchange, mailboxes), shared_(shared) {
+  FASTRNN_DEVICE TensorProduct(Shared& shared, const Mailboxes& mailboxes,
+                               const typename Lane::Arrays& layer)
+      : channel(shared.exchange, mailboxes), shared_(shared), weights_(shared.weights) {
     FASTRNN_UNROLL
     for (int tile = 0; tile < kTiles; ++tile) {
       FASTRNN_UNROLL
-      for (int half = 0; half < 2; ++half) load_row(tile, half, weight);
+      for (int half = 0; half < 2; ++half) load_row(tile, half, layer);
     }
   }
 
   FASTRNN_DEVICE int sequence() const { return warp(); }
-  FASTRNN_DEVICE int first_unit() const { return rank() * kSliceUnits + lane() * kLanesPerThread; }
-  FASTRNN_DEVICE bool writes() const { return true; }
+  FASTRNN_DEVICE int first_unit() const { return rank() * kUnits + owner() * kLanesPerThread; }
+  FASTRNN_DEVICE bool writes() const { return lane() < kOwners; }
 
-  FASTRNN_DEVICE void post(const float (&operands)[kLanesPerThread]) const {
+  FASTRNN_DEVICE void post(const float (&operands)[kLanesPerThread][kOperands]) const {
     std::uint32_t largest = 0;
     FASTRNN_UNROLL
-    for (const float operand : operands) largest = larger_magnitude(largest, to_bits(operand));
+    for (int i = 0; i < kLanesPerThread * kOperands; ++i)
+      largest = larger_magnitude(largest, to_bits(operands[i / kOperands][i % kOperands]));
     const Scale scale(warp_max(largest));
-    using Words = Pack<std::uint32_t, kThreadWords>;
-    Words words;
-    FASTRNN_UNROLL
-    for (int i = 0; i < kThreadWords; ++i) {
-      const int unit = i * 2 / kParts;
-      words.values[i] = half_part(operands[unit] * scale.up, 0) |
-                        half_part(operands[unit + 2 - kParts] * scale.up, kParts - 1) << 16;
-    }
     Slice& slice = channel.outgoing().slices[rank()][warp()];
-    channel.post(reinterpret_cast<Words*>(slice.words) + lane(), words);
+    FASTRNN_UNROLL
+    for (int operand = 0; operand < kOperands; ++operand) {
+      float scaled[kLanesPerThread];
+      FASTRNN_UNROLL
+      for (int j = 0; j < kLanesPerThread; ++j) scaled[j] = operands[j][operand] * scale.up;
+      post_words(reinterpret_cast<Words*>(slice.words + operand * kUnits * kParts / 8), scaled);
+    }
     channel.post(&slice.scale, scale.down, lane(), kWarp);
   }
 
-  FASTRNN_DEVICE void multiply(float (&results)[kLanesPerThread]) {
+  FASTRNN_DEVICE void multiply(float (&results)[kLanesPerThread][kSums]) {
     const Message& message = channel.collect();
     float sums[kTiles][4] = {};
     FASTRNN_UNROLL
@@ -112,51 +105,78 @@ class TensorProduct {
     for (int tile = 0; tile < kTiles; ++tile) {
       FASTRNN_UNROLL
       for (int i = 0; i < 4; ++i)
-        shared_.sums[split()][2 * column() + i % 2][tile_unit(tile, i / 2)] = sums[tile][i];
+        shared_.sums[split()][2 * column() + i % 2][tile_row(tile, i / 2)] = sums[tile][i];
     }
     sync_block();
     FASTRNN_UNROLL
-    for (int j = 0; j < kLanesPerThread; ++j) {
-      results[j] = 0;
+    for (int i = 0; i < kLanesPerThread * kSums; ++i) {
+      const int j = i % kLanesPerThread, sum = i / kLanesPerThread;
+      results[j][sum] = 0;
       FASTRNN_UNROLL
       for (int split = 0; split < kSplits; ++split)
-        results[j] += shared_.sums[split][warp()][lane() * kLanesPerThread + j];
+        results[j][sum] +=
+            shared_.sums[split][warp()][sum * kUnits + owner() * kLanesPerThread + j];
     }
   }
 
   Exchange channel;
 
  private:
+  using Words = Pack<std::uint32_t, kThreadWords>;
+
   static FASTRNN_DEVICE int rank() { return block_index() % kBlocks; }
   static FASTRNN_DEVICE int warp() { return thread_index() / kWarp; }
   static FASTRNN_DEVICE int lane() { return thread_index() % kWarp; }
+  static FASTRNN_DEVICE int owner() { return lane() % kOwners; }
   static FASTRNN_DEVICE int row() { return lane() / 4; }  // g and c of `multiply_tile`.
   static FASTRNN_DEVICE int column() { return lane() % 4; }
   static FASTRNN_DEVICE int split() { return warp() % kSplits; }
   static FASTRNN_DEVICE int first_slice() { return split() * kSlices; }
 
-  // Among the block's units.
-  static FASTRNN_DEVICE int tile_unit(int tile, int half) {
+  // Among the block's rows: one sum of all its units, then the next.
+  static FASTRNN_DEVICE int tile_row(int tile, int half) {
     return (warp() / kSplits * kTiles + tile) * 16 + half * 8 + row();
   }
 
-  // The first of the four terms that this lane gives to a tile. Any order of terms gives the same
-  // sum; this one lets a lane read its operands 16 adjacent bytes at a time.
-  static FASTRNN_DEVICE int first_term(int slice, int depth_tile) {
+  // Where in a slice the four terms start that this lane gives to a tile. Any order of terms gives
+  // the same sum; this one lets a lane read its operands 16 adjacent bytes at a time.
+  static FASTRNN_DEVICE int first_term(int depth_tile) {
     const int load = depth_tile / kTilesPerLoad * 4 + column();
-    return (first_slice() + slice) * kSliceUnits +
-           (load * kTilesPerLoad + depth_tile % kTilesPerLoad) * 4;
+    return (load * kTilesPerLoad + depth_tile % kTilesPerLoad) * 4;
   }
 
-  template <class Weight>
-  FASTRNN_DEVICE void load_row(int tile, int half, Weight weight) {
-    constexpr int kTerms = kSlices * kDepthTiles * 4;
-    const int unit = rank() * kSliceUnits + tile_unit(tile, half);
+  static FASTRNN_DEVICE int fragment(int depth, int tile, int part) {
+    return (depth * kTiles + tile) * kParts + part;
+  }
+
+  FASTRNN_DEVICE void post_words(Words* to, const float (&values)[kLanesPerThread]) const {
+    Words words;
+    if constexpr (kPairsUp) {
+      const std::uint32_t own = half_part(values[0], 0) << lane() % 2 * 16;
+      words.values[0] = own | shuffle_xor(own, 1);
+      channel.post(to + lane() / 2, words, lane() % 2, 2);
+    } else {
+      FASTRNN_UNROLL
+      for (int i = 0; i < kThreadWords; ++i) {
+        const int j = i * 2 / kParts;
+        words.values[i] = half_part(values[j], 0) | half_part(values[j + 2 - kParts], kParts - 1)
+                                                        << 16;
+      }
+      channel.post(to + owner(), words, lane() / kOwners, kWarp / kOwners);
+    }
+  }
+
+  FASTRNN_DEVICE void load_row(int tile, int half, const typename Lane::Arrays& layer) {
+    constexpr int kTerms = kSlices * kDepthTiles * 4, kOperandTiles = kUnits / 16;
+    const int own_row = tile_row(tile, half), sum = kSums > 1 ? own_row / kUnits : 0;
+    const int unit = rank() * kUnits + own_row - sum * kUnits;
     float terms[kTerms];
     std::uint32_t largest = 0;
     FASTRNN_UNROLL
     for (int i = 0; i < kTerms; ++i) {
-      terms[i] = weight(unit, first_term(i / 4 / kDepthTiles, i / 4 % kDepthTiles) + i % 4);
+      const int slice = first_slice() + i / 4 / kDepthTiles, depth_tile = i / 4 % kDepthTiles;
+      const int source = slice * kUnits + first_term(depth_tile % kOperandTiles) + i % 4;
+      terms[i] = Lane::weight(layer, sum, unit, depth_tile / kOperandTiles, source);
       largest = larger_magnitude(largest, to_bits(terms[i]));
     }
     largest = larger_magnitude(largest, shuffle_xor(largest, 1));
@@ -166,8 +186,9 @@ class TensorProduct {
     for (int i = 0; i < kTerms; i += 2) {
       FASTRNN_UNROLL
       for (int part = 0; part < kParts; ++part) {
-        weights_[part][tile][i / 4][i % 4 + half] =
-            half_part(terms[i] * scale.up, part) | half_part(terms[i + 1] * scale.up, part) << 16;
+        weights_.set(fragment(i / 4, tile, part), i % 4 + half,
+                     half_part(terms[i] * scale.up, part) | half_part(terms[i + 1] * scale.up, part)
+                                                                << 16);
       }
     }
   }
@@ -182,9 +203,12 @@ class TensorProduct {
       const int depth = slice * kDepthTiles + load * kTilesPerLoad;
       FASTRNN_UNROLL
       for (int tile = 0; tile < kTiles; ++tile) {
+        const typename Weights::Item first = weights_[fragment(depth, tile, 0)];
+        const typename Weights::Item second =
+            weights_[fragment(depth + 2 - kParts, tile, kParts - 1)];
         if constexpr (kParts == 1) {
-          multiply_tile(high[tile], weights_[0][tile][depth], {w[0], w[1]});
-          multiply_tile(low[tile], weights_[0][tile][depth + 1], {w[2], w[3]});
+          multiply_tile(high[tile], first.values, {w[0], w[1]});
+          multiply_tile(low[tile], second.values, {w[2], w[3]});
         } else {
           const std::uint32_t highs[] = {(w[0] & 0xffff) | w[1] << 16,
                                          (w[2] & 0xffff) | w[3] << 16};
@@ -192,11 +216,11 @@ class TensorProduct {
                                         w[2] >> 16 | (w[3] & 0xffff0000)};
           // Tensor cores truncate their sums, and along a chain that bias would add up.
           float term[4] = {};
-          multiply_tile(term, weights_[0][tile][depth], highs);
+          multiply_tile(term, first.values, highs);
           FASTRNN_UNROLL
           for (int i = 0; i < 4; ++i) high[tile][i] += term[i];
-          multiply_tile(low[tile], weights_[0][tile][depth], lows);
-          multiply_tile(low[tile], weights_[1][tile][depth], highs);
+          multiply_tile(low[tile], first.values, lows);
+          multiply_tile(low[tile], second.values, highs);
         }
       }
     }
@@ -210,7 +234,7 @@ class TensorProduct {
   }
 
   Shared& shared_;
-  std::uint32_t weights_[kParts][kTiles][kSlices * kDepthTiles][4];
+  Weights weights_;
   float row_scales_[kTiles][2];
 };
 

@@ -42,6 +42,13 @@ FASTRNN_DEVICE Half to_half(float value) {
   return half;
 }
 
+// Within one unit in the last place. A division has a branch, which would keep gates from
+// overlapping.
+FASTRNN_DEVICE float reciprocal(float value) {
+  asm("rcp.approx.f32 %0, %0;" : "+f"(value));
+  return value;
+}
+
 // Warps. Every lane must take part.
 
 template <class T>

@@ -1,4 +1,5 @@
 #include <cuda_runtime.h>
+#include <dlfcn.h>
 
 #include <algorithm>
 #include <limits>
@@ -14,6 +15,21 @@ void check(cudaError_t status, const char* action) {
   cudaGetLastError();  // Else a later call would report it again.
   throw std::runtime_error(std::string("CUDA could not ") + action + ": " +
                            cudaGetErrorString(status));
+}
+
+struct Driver {
+  int (*get_context)(void** context);
+  int (*set_context)(void* context);
+};
+
+const Driver& driver() {
+  static const Driver functions = [] {
+    void* const file = dlopen("libcuda.so.1", RTLD_NOW);
+    if (!file) check(cudaErrorInsufficientDriver, "load the driver");
+    return Driver{reinterpret_cast<int (*)(void**)>(dlsym(file, "cuCtxGetCurrent")),
+                  reinterpret_cast<int (*)(void*)>(dlsym(file, "cuCtxSetCurrent"))};
+  }();
+  return functions;
 }
 
 int attribute(cudaDeviceAttr which, int device) {
@@ -56,15 +72,15 @@ int largest_cluster(int device, Index shared_bytes) {
 
 }  // namespace
 
+// The driver's context is put back, and not the runtime's device: a thread with no context reports
+// device 0, and selecting that would create a context there.
 DeviceScope::DeviceScope(int device) {
-  check(cudaGetDevice(&previous_), "find the current device");
+  driver().get_context(
+      &previous_context_);  // Before the driver starts, this fails and leaves null.
   check(cudaSetDevice(device), "select the device");
-  if (previous_ == device) previous_ = -1;
 }
 
-DeviceScope::~DeviceScope() {
-  if (previous_ >= 0) cudaSetDevice(previous_);
-}
+DeviceScope::~DeviceScope() { driver().set_context(previous_context_); }
 
 int device_count() {
   int count;

@@ -19,7 +19,7 @@ struct Barrier {
 
 struct Warp {
   Barrier barrier;
-  std::uint64_t slots[2][32][3];  // What each lane shows the others, in alternate rounds.
+  std::uint64_t slots[2][32][6];  // What each lane shows the others, in alternate rounds.
 };
 
 struct Block {

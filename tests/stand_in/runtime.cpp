@@ -10,7 +10,7 @@ DeviceScope::~DeviceScope() {}
 
 int device_count() { return 1; }
 std::string device_name(int) { return "stand-in"; }
-Device describe_device(int) { return {32, kMostSharedBytes, 16, true}; }
+Device describe_device(int) { return {64, 227 << 10, 16, true}; }
 bool is_device_memory(int dlpack_device_type) { return dlpack_device_type == 1; }
 
 void clear(void* memory, Index bytes, Stream) {

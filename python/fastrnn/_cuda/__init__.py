@@ -52,9 +52,8 @@ def status() -> str:
 class CudaBackend:
     """The kernels for one library, device and type."""
 
-    def __init__(self, module: Any, arrays: DeviceArrays, **overrides: Any) -> None:
-        self._module, self.arrays = module, arrays
-        self._settings = module.Settings(module.describe_device(arrays.index), **overrides)
+    def __init__(self, module: Any, arrays: DeviceArrays, settings: Any) -> None:
+        self._module, self.arrays, self._settings = module, arrays, settings
         self._has_run = False
 
     def forward(
@@ -86,4 +85,5 @@ def backend_for(library: str, device: str, type_name: str) -> CudaBackend:
     if kind != "cuda":
         raise ValueError(f"w_ih is on {device}; expected the CPU or a CUDA device")
     arrays = (TorchArrays if library == "PyTorch" else CuPyArrays)(int(index), type_name)
-    return CudaBackend(_extension_with_cublas(), arrays)
+    module = _extension_with_cublas()
+    return CudaBackend(module, arrays, module.Settings(module.describe_device(arrays.index)))

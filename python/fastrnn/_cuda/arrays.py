@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
+import secrets
 import sys
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
-from contextlib import AbstractContextManager, nullcontext
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import AbstractContextManager, contextmanager, nullcontext
+from operator import methodcaller
 from typing import Any
 
 import numpy as np
@@ -19,6 +21,7 @@ class DeviceArrays(ABC):
     """The extension calls `empty`, `capsule` and `stream`, and reads `index` and `value_type`."""
 
     converts = False
+    capsule: Callable[[Array], Any]  # The array as DLPack, with no synchronisation.
 
     def __init__(self, index: int, type_name: str) -> None:
         self.index, self.device = index, f"cuda:{index}"
@@ -29,8 +32,11 @@ class DeviceArrays(ABC):
     def empty(self, shape: Sequence[int], type_name: str) -> Array: ...
 
     @abstractmethod
-    def capsule(self, array: Array) -> Any:
-        """The array as DLPack, with no synchronisation."""
+    def fresh_seed(self) -> Array:
+        """Made on the device, so that each replay of a graph makes another."""
+
+    @abstractmethod
+    def zero_where(self, flags: Array, array: Array) -> Array: ...
 
     @abstractmethod
     def stream(self) -> int: ...
@@ -52,6 +58,12 @@ class DeviceArrays(ABC):
     def _on_device(self) -> AbstractContextManager[Any]:
         """For arithmetic, which some libraries do on the current device."""
         return nullcontext()
+
+    def scope(self) -> AbstractContextManager[Any]:
+        return self._on_device()
+
+    def empty_result(self, shape: Sequence[int]) -> Array:
+        return self.empty(shape, self.value_type)
 
     def _read_list(self, array: NumPyArray, name: str) -> Array:
         if self.is_capturing():
@@ -117,15 +129,20 @@ class TorchArrays(DeviceArrays):
         super().__init__(index, type_name)
         self._torch = sys.modules["torch"]
         self._place = self._torch.device(self.device)
+        self.capsule = self._torch.to_dlpack
 
     def empty(self, shape: Sequence[int], type_name: str) -> Array:
         return self._torch.empty(shape, dtype=getattr(self._torch, type_name), device=self._place)
 
-    def capsule(self, array: Array) -> Any:
-        return self._torch.to_dlpack(array)
+    def fresh_seed(self) -> Array:
+        return self._torch.randint(2**63 - 1, (1,), device=self._place)
+
+    def zero_where(self, flags: Array, array: Array) -> Array:
+        return array.masked_fill(flags, 0)
 
     def stream(self) -> int:
-        return int(self._torch.cuda.current_stream(self._place).cuda_stream)
+        # As PyTorch's own compiled code does: the public way builds a Python object each time.
+        return int(self._torch._C._cuda_getCurrentRawStream(self.index))
 
     def _contiguous(self, array: Array, type_name: str) -> Array:
         return array.to(getattr(self._torch, type_name)).resolve_neg().contiguous()
@@ -147,13 +164,30 @@ class CuPyArrays(DeviceArrays):
         super().__init__(index, type_name)
         self._cupy = sys.modules["cupy"]
         self._captured: list[Array] = []
+        self.capsule = methodcaller("__dlpack__", stream=-1)
+        with self._on_device():
+            self._draws = self._cupy.empty(1, "int64")  # Any start will do.
 
     def empty(self, shape: Sequence[int], type_name: str) -> Array:
         with self._on_device():
             return self._kept(self._cupy.empty(shape, type_name))
 
-    def capsule(self, array: Array) -> Any:
-        return array.__dlpack__(stream=-1)
+    def fresh_seed(self) -> Array:
+        """CuPy's generators keep their place on the host, so replays are counted here."""
+        with self.scope():
+            self._draws += 1
+            return self._draws ^ secrets.randbits(63)
+
+    def zero_where(self, flags: Array, array: Array) -> Array:
+        return self._cupy.where(flags, array.dtype.type(0), array)
+
+    @contextmanager
+    def scope(self) -> Iterator[None]:
+        """Temporaries made by operators must outlive a capture too."""
+        cuda = self._cupy.cuda
+        allocate = cuda.get_allocator()
+        with self._on_device(), cuda.using_allocator(lambda size: self._kept(allocate(size))):
+            yield
 
     def stream(self) -> int:
         return int(self._cupy.cuda.get_current_stream(self.index).ptr)

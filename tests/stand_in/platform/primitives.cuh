@@ -28,6 +28,8 @@ T& shared_memory() {
   return *reinterpret_cast<T*>(&shared.at(sizeof(T) - 1) + 1 - sizeof(T));
 }
 
+inline float reciprocal(float value) { return 1 / value; }
+
 // Shows a value to the warp, and returns a function from a lane to that lane's value.
 template <class T>
 auto share_with_warp(const T& value) {
@@ -53,18 +55,23 @@ inline std::uint32_t warp_max(std::uint32_t value) {
 inline void multiply_tile(float (&sums)[4], const std::uint32_t (&a)[4],
                           const std::uint32_t (&b)[2]) {
   struct Fragments {
-    Half a[8], b[4];
+    float a[8], b[4];
   } own;
-  std::memcpy(own.a, a, sizeof(a));
-  std::memcpy(own.b, b, sizeof(b));
+  const auto half_of = [](const std::uint32_t* words, int i) {
+    return from_half({static_cast<std::uint16_t>(words[i / 2] >> i % 2 * 16)});
+  };
+  for (int i = 0; i < 8; ++i) own.a[i] = half_of(a, i);
+  for (int i = 0; i < 4; ++i) own.b[i] = half_of(b, i);
   const auto of_lane = share_with_warp(own);
+  const int lane = thread_index() % 32;
   for (int i = 0; i < 4; ++i) {
-    const int row = thread_index() % 32 / 4 + i / 2 * 8, column = thread_index() % 4 * 2 + i % 2;
+    const int row = lane / 4 + i / 2 * 8, column = lane % 4 * 2 + i % 2;
     double sum = sums[i];
-    for (int k = 0; k < 16; ++k) {
-      const Half left = of_lane(row % 8 * 4 + k % 8 / 2).a[k / 8 * 4 + row / 8 * 2 + k % 2];
-      const Half right = of_lane(column * 4 + k % 8 / 2).b[k / 8 * 2 + k % 2];
-      sum += double{from_half(left)} * from_half(right);
+    for (int c = 0; c < 4; ++c) {  // Terms 2c, 2c + 1, 2c + 8 and 2c + 9.
+      const float* const left = of_lane(row % 8 * 4 + c).a + row / 8 * 2;
+      const float* const right = of_lane(column * 4 + c).b;
+      sum += (double{left[0]} * right[0] + double{left[1]} * right[1]) +
+             (double{left[4]} * right[2] + double{left[5]} * right[3]);
     }
     sums[i] = sum;
     if (std::abs(sums[i]) > std::abs(sum))
