@@ -94,6 +94,13 @@ class Gpu:
         form, element_bytes = self.form_and_size(kind, type_name)
         return self.module.plan(self.settings, form, batch, units, False, element_bytes)
 
+    def capture(self, run):
+        """A CUDA graph of `run`, and the results that its replays overwrite."""
+        run()
+        graph = self.torch.cuda.CUDAGraph()
+        with self.torch.cuda.graph(graph):
+            return graph, run()
+
     def tensor(self, array):
         return self.torch.from_numpy(np.array(array)).to(self.place)
 

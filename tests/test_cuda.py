@@ -20,6 +20,7 @@ from problems import (
     random_cell,
 )
 
+
 @pytest.fixture(params=["stand_in", "real"])
 def gpu(request, monkeypatch):
     return Gpu(request.param, monkeypatch)

@@ -6,7 +6,15 @@ import pytest
 import fastrnn
 from fastrnn import Bidirectional, Elman
 from gpu import Gpu
-from problems import GATED, assert_close, assert_identical, make_problem, named, random_cell, relative_error
+from problems import (
+    GATED,
+    assert_close,
+    assert_identical,
+    make_problem,
+    named,
+    random_cell,
+    relative_error,
+)
 
 TYPES = ["float32", "float64", "float16", "bfloat16"]
 

@@ -22,7 +22,10 @@ def plan():
     module = pytest.importorskip("fastrnn._stand_in", reason="`make test-emulated` builds it")
 
     def make(device, form, batch, units, element_bytes=4, bidirectional=False):
-        settings, form = module.Settings(module.Device(*DEVICES[device])), getattr(module.Form, form)
+        settings, form = (
+            module.Settings(module.Device(*DEVICES[device])),
+            getattr(module.Form, form),
+        )
         chosen = module.plan(settings, form, batch, units, bidirectional, element_bytes)
         kernel = None if chosen.kernel is None else module.KERNELS[chosen.kernel]
         assert kernel is None or kernel.serves(form, element_bytes)
@@ -76,7 +79,9 @@ def test_choices(plan, device, form, batch, units, element_bytes, family, link):
 @pytest.mark.parametrize("form", ["elman", "gru", "lstm", "gru_reset_before", "lstm_projected"])
 def test_every_plan_can_run(plan, device, form):
     multiprocessors, shared_bytes, largest_cluster, cooperative = DEVICES[device]
-    shapes = itertools.product([1, 9, 500], [1, 33, 65, 129, 257, 513, 1025], [2, 4, 8], [False, True])
+    shapes = itertools.product(
+        [1, 9, 500], [1, 33, 65, 129, 257, 513, 1025], [2, 4, 8], [False, True]
+    )
     for batch, units, element_bytes, bidirectional in shapes:
         chosen, kernel = plan(device, form, batch, units, element_bytes, bidirectional)
         if kernel:

@@ -36,6 +36,8 @@ struct ScalarMath {
 
   static FASTRNN_DEVICE T tanh(T x) { return std::tanh(x); }
   static FASTRNN_DEVICE T sigmoid(T x) { return reciprocal(1 + std::exp(-x)); }
+  static FASTRNN_DEVICE T relu(T x) { return x < 0 ? 0 : x; }  // NaN stays NaN.
+  static FASTRNN_DEVICE T relu_gradient(T h, T dh) { return h <= 0 ? 0 : dh; }
 };
 
 }  // namespace fastrnn::cuda
