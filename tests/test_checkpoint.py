@@ -57,7 +57,8 @@ def tiny_pieces(monkeypatch):
     monkeypatch.setattr(sizes, "least_steps", lambda *_: 1)
     monkeypatch.setattr(sizes, "MOST_VALUES_ON_HOST", 64)
     monkeypatch.setattr(sizes, "MOST_VALUES_ON_GPU", 64)
-    monkeypatch.setattr(_api, "_SHORT", 0)
+    monkeypatch.setattr(_api, "_FEW_BYTES", 0)
+    monkeypatch.setattr(_api, "_FEW_ROWS", 0)
 
 
 @pytest.fixture

@@ -2,16 +2,19 @@
 
 from __future__ import annotations
 
+from math import prod
 from typing import Any
 
 from ._call import Gradients, Output, read_arguments, run_backward, run_forward
 from ._chunks import ChunkedBackend, read_checkpoint
 from ._cpu import backend
+from ._host import trust_tensors
 from ._layers import Array, Layers
 from ._stack import Stack
 from ._weights import check_weights, trust_weights
 
-_SHORT = 1 << 20  # Inference on fewer values of x needs little memory, even if they are copied.
+# Inference on a smaller x needs little memory, and is spared the time to ask whether to cut it.
+_FEW_BYTES, _FEW_ROWS = 4 << 20, 4096
 
 
 def forward(
@@ -52,9 +55,9 @@ def forward(
     """
     stack = Stack(layers)
     drops = dropout, recurrent_dropout, seed
-    if checkpoint is None and trust_weights(stack):
+    if checkpoint is None and (trust_weights(stack) or trust_tensors(stack)):
         try:
-            if save or getattr(x, "size", 0) < _SHORT:
+            if save or getattr(x, "nbytes", 0) < _FEW_BYTES:
                 layout, arguments = read_arguments(
                     stack, x, state, lengths, mask, reset, batch_first, drops
                 )
@@ -62,7 +65,8 @@ def forward(
         except (TypeError, ValueError, AttributeError, IndexError):
             pass  # The full checks will convert the weights or name the fault.
     check_weights(stack)
-    kernels, whole = stack.gpu or backend, checkpoint is None and save is True
+    kernels = stack.gpu or backend
+    whole = checkpoint is None and (save is True or prod(getattr(x, "shape", ())[:-1]) < _FEW_ROWS)
     if not whole:
         kernels = ChunkedBackend(kernels, stack.arrays, read_checkpoint(checkpoint), True)
     layout, arguments = read_arguments(

@@ -164,8 +164,10 @@ def run_backward(
     dx, dinitial, dweights = backend.backward(saved, dy, dstate, input_grad)
     if stack.arrays.converts or not layout.batched:
         dx, dinitial = _export(stack, layout, dx, dinitial)
-    if stack.arrays.converts or not stack.has_four_distinct_arrays_each():
+    if not stack.has_four_distinct_arrays_each():
         dweights = _match_given(stack, dweights)
+    elif stack.arrays.converts:
+        dweights = [(*map(stack.arrays.export_values, arrays[:4]), None) for arrays in dweights]
     return Gradients(dx, stack.nest_state(dinitial), stack.rebuild(dweights))
 
 
@@ -198,7 +200,7 @@ def _export(
         states = [state[0] for state in states]
     if sequences is not None:
         sequences = stack.arrays.export_values(sequences)
-    return sequences, [stack.arrays.export_state(state) for state in states]
+    return sequences, list(map(stack.arrays.export_state, states))
 
 
 def _match_given(stack: Stack, dweights: list[tuple[Any, ...]]) -> list[tuple[Any, ...]]:

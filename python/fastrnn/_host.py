@@ -11,8 +11,9 @@ from typing import Any
 
 import numpy as np
 
-from ._arrays import HOST, Arrays, NumPyArray, check_usable, library_of, type_of
+from ._arrays import HOST, Arrays, NumPyArray, check_usable, is_host_tensor, library_of, type_of
 from ._layers import Array, describe
+from ._stack import Stack
 
 _BLOCK = 1 << 16
 
@@ -21,6 +22,11 @@ def to_numpy(value: Any, name: str) -> NumPyArray:
     """Any array of real numbers or booleans, or a nested list of them."""
     if type(value) is np.ndarray and value.dtype.kind in "fiub":
         return value
+    if is_host_tensor(value):
+        try:  # It refuses a tensor that autograd is tracking, or that needs a copy.
+            return to_numpy(value.numpy(), name)
+        except (RuntimeError, TypeError):
+            pass
     check_usable(value, name, HOST)
     library = library_of(value)
     if library == "PyTorch":
@@ -64,6 +70,8 @@ class HostArrays:
         self.value_type = self.state_type = self._dtype.name
         self.rounds = type_name != self.value_type
         self.converts = self._tensors or self.rounds
+        self.export_state: Any = sys.modules["torch"].from_numpy if self._tensors else np.asarray
+        self.export_values = self._rounded if self.rounds else self.export_state
 
     def read_lengths(self, value: Any) -> NumPyArray:
         library = library_of(value)
@@ -123,19 +131,42 @@ class HostArrays:
     def scope(self) -> AbstractContextManager[Any]:
         return np.errstate(over="ignore", invalid="ignore")  # Padding may hold anything.
 
-    def export_values(self, array: NumPyArray) -> Array:
+    def _rounded(self, array: NumPyArray) -> Array:
         if not self._tensors:
             return array.astype(self._type_name, copy=False)
         if not isinstance(array, np.ndarray):  # From `empty_rounded`.
             return array
-        tensor = self.export_state(array)
-        return tensor.to(getattr(sys.modules["torch"], self._type_name)) if self.rounds else tensor
-
-    def export_state(self, array: NumPyArray) -> Array:
-        return sys.modules["torch"].from_numpy(array) if self._tensors else array
+        return self.export_state(array).to(getattr(sys.modules["torch"], self._type_name))
 
 
 host_arrays = cache(HostArrays)
+
+
+def trust_tensors(stack: Stack) -> bool:
+    """As `trust_weights`, for tensors that NumPy can view as they are."""
+    if not is_host_tensor(first := stack.given[0][0]):
+        return False
+    stack.arrays = arrays = host_arrays("PyTorch", type_of(first))
+    if arrays.rounds:
+        return False
+    view = sys.modules["torch"].Tensor.numpy
+    try:
+        stack.records = [
+            (
+                view(w_ih),
+                view(w_hh),
+                None if b_ih is None else view(b_ih),
+                None if b_hh is None else view(b_hh),
+                None if w_hr is None else view(w_hr),
+                kind,
+                reverse,
+                place,
+            )
+            for w_ih, w_hh, b_ih, b_hh, w_hr, kind, reverse, place in stack.given
+        ]
+    except (RuntimeError, TypeError):
+        return False
+    return True
 
 
 def read_uncast(arrays: Arrays, x: Any) -> Array:

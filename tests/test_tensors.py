@@ -1,0 +1,44 @@
+"""Tensors on the CPU go to the kernels unchecked, which must hide no fault and misread nothing."""
+
+from dataclasses import replace
+
+import numpy as np
+import pytest
+
+import fastrnn
+from fastrnn import LSTM
+from problems import assert_identical, make_problem
+
+LAYER = LSTM.random(3, 4, proj_size=2, seed=0)
+NAMES = ["w_ih", "w_hh", "b_ih", "b_hh", "w_hr"]
+
+
+@pytest.mark.parametrize("name", NAMES)
+def test_a_weight_that_numpy_cannot_view_is_converted(torch, name):
+    problem = make_problem(LAYER, 4, 2)
+    tensors = fastrnn.map_arrays(torch.from_numpy, LAYER)
+    weight = getattr(tensors, name)
+    negated = torch.complex(weight, -weight).conj().imag
+    assert negated.is_neg()
+    for form in [negated, torch.stack([weight, weight], -1)[..., 0]]:
+        got = replace(problem, layers=replace(tensors, **{name: form})).solve()
+        assert_identical({key: tensor.numpy() for key, tensor in got.items()}, problem.solve())
+
+
+@pytest.mark.parametrize("name", NAMES[1:])
+@pytest.mark.parametrize(
+    ("spoil", "error", "text"),
+    [
+        (lambda weight: weight.numpy(), TypeError, "is NumPy float32; expected PyTorch float32"),
+        (lambda weight: weight.double(), TypeError, "is PyTorch float64; expected"),
+        (lambda weight: weight.bfloat16(), TypeError, "is PyTorch bfloat16; expected"),
+        (lambda weight: weight[..., 1:], ValueError, "has shape"),
+        (lambda weight: weight.to("meta"), ValueError, "is on meta; expected the CPU"),
+        (lambda weight: weight.requires_grad_(), ValueError, "is a tensor that autograd"),
+    ],
+)
+def test_a_bad_weight_is_named(torch, name, spoil, error, text):
+    tensors = fastrnn.map_arrays(torch.from_numpy, LAYER)
+    spoilt = replace(tensors, **{name: spoil(getattr(tensors, name))})
+    with pytest.raises(error, match=f"layers: {name} {text}"):
+        fastrnn.forward(np.zeros((4, 2, 3)), spoilt)
