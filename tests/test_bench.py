@@ -137,10 +137,14 @@ def test_on_a_gpu_the_module_is_timed_on_each_form_of_input(kind, monkeypatch):
     gpu = Gpu(kind, monkeypatch)
     from fastrnn.bench import gpu as benchmark
 
+    from fastrnn.torch import _bridges, _kernels
+
     if not gpu.is_real:
+        bridge = _bridges.CudaBridge("cuda:0", gpu.torch.float32)
+        monkeypatch.setattr(_kernels, "bridge_for", lambda *_: bridge)
         monkeypatch.setattr(benchmark, "_DEVICE", "cpu")
         monkeypatch.setattr(gpu.torch.cuda, "synchronize", lambda: None)
-    problem = Problem(replace(SMALL, api="torch", bidirectional=True, levels=1))
+    problem = Problem(replace(SMALL, api="torch", cell="lstm", bidirectional=True, levels=1))
     results = list(benchmark.measure_on_gpu(problem, MODES, 1))
     assert [result.form for result in results[::2]] == ["padded", "packed", "lengths"]
     for result in results:
