@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 import fastrnn
-from fastrnn._importers import from_keras
+from fastrnn import from_keras
 from imported import B, H, I, T, assert_computes, normal, types_of
 
 os.environ.setdefault("KERAS_BACKEND", "jax")
@@ -67,6 +67,7 @@ def test_a_sequential_model_or_its_layers():
     model = sequential(
         L.Bidirectional(L.GRU(H, return_sequences=True)),
         L.Dropout(0.5),
+        L.SpatialDropout1D(0.5),
         keras.Sequential([L.RNN(L.LSTMCell(6), return_sequences=True)]),
     )
     y = model(X)

@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 
-from fastrnn._importers import from_onnx
+from fastrnn import from_onnx
 from imported import B, H, I, T, assert_computes, normal, types_of
 
 onnx = pytest.importorskip("onnx")
@@ -157,6 +157,15 @@ def test_weights_that_are_not_the_same_in_every_run():
         model = Model()
         model.recurrent("RNN", W=make(model))
         model.refused("non-constant weights")
+
+
+def test_sizes_too_large_to_follow_are_not_taken_for_constants():
+    model = Model()
+    steps = model.node("Shape", "x", end=1)
+    square = model.node("Mul", steps, steps)
+    scale = model.node("Cast", model.node("Mul", square, square), to=onnx.TensorProto.FLOAT)
+    model.recurrent("RNN", W=model.node("Mul", normal(1, H, I), scale))
+    model.refused("non-constant weights")
 
 
 def test_batch_first_nodes():

@@ -1,13 +1,16 @@
 """The files that PyTorch's two exporters write, against the modules that they came from."""
 
+import copy
+
 import numpy as np
 import pytest
 
-from fastrnn._importers import from_onnx
+from fastrnn import from_onnx
 from imported import B, H, I, T, assert_computes, normal
 from problems import torch_module
 
 torch = pytest.importorskip("torch")
+onnx = pytest.importorskip("onnx")
 pytest.importorskip("onnxscript")
 nn = torch.nn
 pytestmark = pytest.mark.filterwarnings(
@@ -62,7 +65,7 @@ def assert_same(layers, *modules):
         *[(kind, DEEP, SCRIPT) for kind in ("tanh", "relu", "gru", "lstm")],
         ("gru", DEEP | {"batch_first": True}, SCRIPT_AXES | {"do_constant_folding": False}),
         ("lstm", {"num_layers": 3, "bias": False, "dropout": 0.5}, SCRIPT_AXES),
-        ("lstm", {"num_layers": 2}, SCRIPT | {"opset_version": 9, "do_constant_folding": False}),
+        ("lstm", {"num_layers": 2}, SCRIPT | {"opset_version": 8, "do_constant_folding": False}),
         ("gru", DEEP, SCRIPT | {"keep_initializers_as_inputs": True}),
         ("lstm", DEEP | {"batch_first": True}, DYNAMO_AXES),
         ("gru", DEEP, DYNAMO_BATCH | {"optimize": False}),
@@ -136,6 +139,37 @@ def test_a_cell_in_a_loop_is_not_dropped_unasked(export):
     model = Model(lambda m, x: m.cell(m.rnn(x)[0][-1]), rnn=nn.GRU(I, H), cell=nn.RNNCell(H, H))
     with pytest.raises(ValueError, match="written out as single operators"):
         from_onnx(export(model, DYNAMO))
+
+
+def test_no_changed_step_passes_for_an_unrolled_layer(export):
+    rnn = nn.RNN(I, H, **DEEP)
+    model = onnx.load(export(Model(lambda m, x: m.rnn(x)[0], rnn=rnn), DYNAMO, X[:3]))
+    nodes = model.graph.node
+    assert len(from_onnx(model)) == 2
+
+    def changes(node):
+        """Another operator, order of steps, row of the input or recurrent matrix."""
+        if node.op_type == "Tanh":
+            yield "Relu", node.input
+        if node.op_type == "Add":
+            yield "Sub", node.input
+        if node in concats[:3]:  # The others come after the chain.
+            yield "Concat", node.input[::-1]
+        if node.op_type == "Squeeze" and node.input[0] != first_row:
+            yield "Squeeze", [first_row, *node.input[1:]]
+        if node.op_type == "MatMul" and node.input[0].startswith("tanh"):
+            yield "MatMul", [node.input[0], next(m for m in matrices if m != node.input[1])]
+
+    concats = [node for node in nodes if node.op_type == "Concat"]
+    first_row = next(node.input[0] for node in nodes if node.op_type == "Squeeze")
+    matrices = [tensor.name for tensor in model.graph.initializer if tensor.dims == [H, H]]
+    cases = [(index, *change) for index, node in enumerate(nodes) for change in changes(node)]
+    assert len({operator for _, operator, _ in cases}) == 5
+    for index, operator, inputs in cases:
+        changed = copy.deepcopy(model)
+        changed.graph.node[index].op_type, changed.graph.node[index].input[:] = operator, inputs
+        with pytest.raises(ValueError, match=r"chains|single operators"):
+            from_onnx(changed)
 
 
 def test_an_encoder_and_a_decoder(export):

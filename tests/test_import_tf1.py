@@ -3,8 +3,7 @@
 import numpy as np
 import pytest
 
-from fastrnn import Bidirectional
-from fastrnn._importers import from_tf1
+from fastrnn import Bidirectional, from_tf1
 from imported import B, H, I, T, assert_computes, normal, types_of
 
 X = normal(B, T, I)

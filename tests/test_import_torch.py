@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 import fastrnn
-from fastrnn._importers import from_torch
+from fastrnn import from_torch
 from imported import B, H, I, T, assert_computes, normal, types_of
 from problems import TORCH_KINDS, run_python, torch_module
 
@@ -170,7 +170,7 @@ def test_no_other_library_is_imported_until_needed():
     script = """
         import sys
         import numpy as np
-        from fastrnn._importers import from_tf1
+        from fastrnn import from_tf1
         from_tf1(np.ones((3, 2)))
         print(*{"torch", "keras", "onnx", "tensorflow"} & sys.modules.keys())
     """

@@ -14,6 +14,7 @@ from .common import ELMAN_GATES, LSTM_GATES, finish, refusal, refuse_overrides, 
 _GATES = {"SimpleRNNCell": ELMAN_GATES, "GRUCell": "zrn", "LSTMCell": LSTM_GATES}
 _CELLS = (*_GATES, "StackedRNNCells")
 _LAYERS = ("SimpleRNN", "GRU", "LSTM", "RNN")  # The first three derive from the last.
+_SKIPPED = ("InputLayer", "SpatialDropout1D", "Dropout")  # Outside training they do nothing.
 _ACTIVATIONS: dict[str, Activation] = {
     "tanh": "tanh",
     "relu": "relu",
@@ -67,11 +68,11 @@ def _flatten(layer: Any, where: str) -> Iterator[tuple[Any, str, str]]:
         for index, item in enumerate(layer):
             yield from _flatten(item, f"{where}[{index}]")
         return
-    kinds = (*_LAYERS, "Bidirectional", *_CELLS, "Sequential", "InputLayer", "Dropout")
+    kinds = (*_LAYERS, "Bidirectional", *_CELLS, "Sequential", *_SKIPPED)
     kind = _kind_of(layer, kinds, where)
     if kind == "Sequential":
         yield from _flatten(layer.layers, f"{where}.layers")
-    elif kind not in ("InputLayer", "Dropout"):
+    elif kind not in _SKIPPED:
         yield layer, kind, where
 
 

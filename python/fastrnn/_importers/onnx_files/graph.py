@@ -24,6 +24,7 @@ STANDARD = ("", "ai.onnx")
 # The result holds only elements of the first input, or for Concat of any.
 _MOVES = {"Identity", "Cast", "CastLike", "Reshape", "Flatten", "Squeeze", "Unsqueeze", "Transpose"}
 _MOVES |= {"Slice", "Split", "Gather", "Expand", "Tile", "Concat"}
+_SIZE_TYPES = (np.int32, np.int64)
 _UNPREDICTABLE = {"Bernoulli", "Multinomial", "Dropout", "If", "Loop", "Scan", "SequenceMap"}
 
 
@@ -94,7 +95,7 @@ class Graph:
     def is_free(self, sizes: Any) -> bool:
         """Whether a number, or any in an array, stands for a size that the input decides."""
         sizes = np.asarray(sizes)
-        if sizes.dtype not in (np.int32, np.int64):
+        if sizes.dtype not in _SIZE_TYPES:
             return False
         return any((sizes[sizes != 0] % prime == 0).any() for prime in self._primes.values())
 
@@ -137,9 +138,13 @@ class Graph:
 
     def elements(self, origin: str) -> NumPyArray | None:
         """The numbers that an origin holds, even if its shape is not known."""
-        if (node := self.producer(origin, "ConstantOfShape")) is None:
+        node = self.producer(
+            origin, "ConstantOfShape", "ConstantFill"
+        )  # Up to opset 8, the latter.
+        if node is None:
             return self.value(origin)
-        return _read_tensor(node.attribute[0].t) if node.attribute else np.zeros(1)
+        fill = attributes_of(node).get("value", 0)
+        return _read_tensor(fill) if isinstance(fill, onnx.TensorProto) else np.array(fill)
 
     def upstream(self, name: str) -> set[str]:
         """Every value whose elements, not just its shape, this one depends on."""
@@ -165,17 +170,23 @@ class Graph:
         declare = onnx.helper.make_empty_tensor_value_info
         ends = [list(map(declare, names)) for names in (feed, node.output)]
         alone = onnx.helper.make_graph([node], "", *ends)  # A bare node gets the newest opset.
-        results = ReferenceEvaluator(alone, opsets=self._opsets).run(None, feed)
+        try:
+            results = ReferenceEvaluator(alone, opsets=self._opsets).run(None, feed)
+        except NotImplementedError:
+            return None
         return [np.asarray(result) for result in results]
 
 
 def _keeps_sizes_exact(node: Any, free: set[str], feed: dict[str, Any]) -> bool:
     """Whether the node does to the primes among its inputs what it would do to any size."""
-    if node.op_type == "Cast":
-        return attributes_of(node)["to"] in (onnx.TensorProto.INT64, onnx.TensorProto.INT32)
+    if node.op_type in ("Cast", "Mul"):
+        to, dtype = attributes_of(node).get("to"), feed[node.input[0]].dtype
+        dtype = onnx.helper.tensor_dtype_to_np_dtype(to) if to else dtype
+        largest = math.prod(int(np.abs(feed[name]).max(initial=0)) for name in node.input)
+        return dtype in _SIZE_TYPES and largest <= np.iinfo(dtype).max
     if node.op_type == "Div":
         return not (feed[node.input[0]] % feed[node.input[1]]).any()
-    if node.op_type in ("Mul", "Concat"):
+    if node.op_type == "Concat":
         return True
     return node.op_type in _MOVES - {"CastLike"} and free.isdisjoint(node.input[1:])
 
