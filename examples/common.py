@@ -51,8 +51,10 @@ def _picture(text: str) -> Path:
 @contextmanager
 def panels(path: Path, count: int, *, sharex: bool = False) -> Iterator[Any]:
     """Axes, one above another, that are saved on leaving. No display is needed."""
+    from matplotlib import rcParams
     from matplotlib.figure import Figure
 
+    rcParams["date.converter"] = "concise"
     figure = Figure(figsize=(10, 1 + 3 * count), layout="constrained")
     yield figure.subplots(count, sharex=sharex)
     try:

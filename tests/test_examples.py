@@ -122,6 +122,12 @@ def test_no_text_is_on_two_sides_of_a_split():
     assert sorted(tuning + validation) == sorted(training)
 
 
+def test_a_forecast_reads_only_earlier_days():
+    days_to_forecast = np.arange(daily_rentals.DAYS, 50)
+    ago = days_to_forecast - daily_rentals.days_before(np.arange(50))
+    assert (ago == np.arange(daily_rentals.DAYS, 0, -1)[:, None]).all()
+
+
 def test_later_days_are_scored():
     assert common.split_by_time(100, validate=False) == (slice(0, 80), slice(80, 100))
     assert common.split_by_time(100, validate=True) == (slice(0, 60), slice(60, 80))
