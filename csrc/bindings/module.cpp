@@ -1,4 +1,5 @@
 // The extension module fastrnn._native. Its signatures are in python/fastrnn/_native.pyi.
+#include <pybind11/native_enum.h>
 #include <pybind11/pybind11.h>
 #include <pybind11/stl.h>
 
@@ -25,21 +26,23 @@ Settings make_settings(std::optional<Isa> isa, std::optional<Index> l2_bytes,
           {isa, teams, members, group_size, block_rows, pack, prefetch}};
 }
 
+// `classh` refuses an object whose __init__ never ran, and a reference for `self` refuses None.
 void bind_plan(py::module_& module) {
-  py::enum_<Isa>(module, "Isa")
+  py::native_enum<Isa>(module, "Isa", "enum.Enum")
       .value("baseline", Isa::baseline)
       .value("avx2", Isa::avx2)
-      .value("avx512", Isa::avx512);
+      .value("avx512", Isa::avx512)
+      .finalize();
   module.def("supported_isas", supported_isas);
 
   const auto unset = [](const char* name) { return py::arg(name) = py::none(); };
-  py::class_<Settings>(module, "Settings")
+  py::classh<Settings>(module, "Settings")
       .def(py::init(&make_settings), py::kw_only(), unset("isa"), unset("l2_bytes"), unset("teams"),
            unset("members"), unset("group_size"), unset("block_rows"), unset("pack"),
            unset("prefetch"))
-      .def_property_readonly("isa", &Settings::allowed_isa);
+      .def_property_readonly("isa", [](const Settings& self) { return self.allowed_isa(); });
 
-  py::class_<Plan>(module, "Plan")
+  py::classh<Plan>(module, "Plan")
       .def_readonly("isa", &Plan::isa)
       .def_readonly("teams", &Plan::teams)
       .def_readonly("members", &Plan::members)
@@ -80,12 +83,12 @@ void bind_calls(py::module_& module) {
 
 template <class T>
 void bind_stream(py::module_& module, const char* name) {
-  py::class_<Stream<T>>(module, name)
+  py::classh<Stream<T>>(module, name)
       .def(py::init([](const Settings& settings, py::handle tuple) {
         return std::make_unique<Stream<T>>(settings, Arguments(tuple));
       }))
-      .def("step", &Stream<T>::step)
-      .def("run", &Stream<T>::run);
+      .def("step", [](Stream<T>& self, py::handle x) { return self.step(x); })
+      .def("run", [](Stream<T>& self, py::handle x) { return self.run(x); });
 }
 
 void bind_limits(py::module_& module) {

@@ -17,6 +17,7 @@ class Stream {
         step_(read_job(arguments, call_, threads_, settings_)),
         snapshot_(engine<T>(step_.plan.isa).snapshot(step_, call_)),
         states_(arguments.states()) {
+    require(step_.schedule.steps() == 1 && arguments.batch_sizes().is_none(), "x");
     step_.schedule.deal(step_.plan.teams, step_.plan.group_size);
     call_.snapshot = snapshot_.get();
     for (std::size_t i = 0; i < call_.layers.size(); ++i) {
