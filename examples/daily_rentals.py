@@ -18,7 +18,7 @@ class Forecaster:
 
     def __init__(self, mean: float, generator: np.random.Generator) -> None:
         self.layer = fastrnn.Elman.random(3, UNITS, activation="relu", seed=generator)
-        self.layer.b_ih[:] = 0.5  # So that every unit starts out active.
+        self.layer.b_ih = np.full(UNITS, 0.5, np.float32)  # So that every unit starts out active.
         self.weights = generator.uniform(-0.1, 0.1, UNITS)
         self.bias = np.array([mean])  # A relu that starts below zero would never learn.
         self.arrays = [*fastrnn.parameters(self.layer), self.weights, self.bias]

@@ -28,7 +28,7 @@ def load(path: Path | None) -> dict[str, Array]:
     [file] = find(path, "g2p_en", "checkpoint20.npz")
     names = [f"{part}_{name}" for part in ("enc", "dec") for name in ("emb", *GRU_ARRAYS)]
     try:
-        with np.lib.npyio.NpzFile(file) as arrays:
+        with file.open("rb") as opened, np.lib.npyio.NpzFile(opened) as arrays:
             return {name: arrays[name] for name in (*names, "fc_w", "fc_b")}
     except (OSError, KeyError, zipfile.BadZipFile) as error:
         raise SystemExit(f"cannot read {file} as checkpoint20.npz: {error}") from None
