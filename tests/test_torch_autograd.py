@@ -23,7 +23,7 @@ from torch_problems import (
     watch_tapes,
 )
 
-pytestmark = quiet
+pytestmark = [quiet, pytest.mark.filterwarnings("ignore:`torch.jit.script` is deprecated")]
 DOUBLE = {"dtype": torch.float64}
 
 
@@ -140,6 +140,15 @@ def test_vmap_decides_whether_dropout_differs():
     x = torch.randn(5, 3).expand(2, 5, 3)
     assert torch.equal(*vmap(ours, randomness="same")(x)[0])
     assert not torch.equal(*vmap(ours, randomness="different")(x)[0])
+
+
+def test_a_pullback_may_be_called_without_gradient_mode():
+    ours, theirs = twins("gru", 3, 4)
+    x = torch.randn(5, 2, 3, requires_grad=True)
+    y, pull_back = torch.func.vjp(lambda x: ours(x)[0], x)
+    with torch.no_grad():
+        got = pull_back(y)
+    assert_same(got, torch.autograd.grad(theirs(x)[0], x, y))
 
 
 def test_jacobians_and_hessians_by_every_route():

@@ -211,7 +211,7 @@ def bad_calls(module):
 def test_bad_input_raises_what_torch_nn_does(kind):
     ours, theirs = twins(kind, 3, 5, 2)
     for x, hx in bad_calls(ours):
-        with pytest.raises((ValueError, RuntimeError), match="input|hx|hidden") as error:
+        with pytest.raises((ValueError, RuntimeError), match=r"input|hx|hidden") as error:
             ours(x, hx)
         if not x.is_meta:  # torch.nn lets some of these through.
             with pytest.raises(error.type):

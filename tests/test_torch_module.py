@@ -15,7 +15,7 @@ from torch.nn.utils.rnn import pack_padded_sequence
 import fastrnn.torch
 from fastrnn.torch import accelerate, restore
 from problems import TORCH_KINDS
-from torch_problems import assert_same, quiet, results, tensors, twins
+from torch_problems import assert_same, loss_of, quiet, results, tensors, twins
 
 pytestmark = quiet
 X = torch.randn(5, 2, 3, generator=torch.Generator().manual_seed(0))
@@ -67,6 +67,15 @@ def test_casts_and_the_meta_device():
     assert_same(ours.float()(X), theirs.float()(X))
 
 
+@pytest.mark.parametrize("checkpoint", [None, 2])
+def test_sharding_may_free_the_weights_between_the_passes(checkpoint):
+    ours, theirs = twins("gru", 3, 4, checkpoint=checkpoint)
+    loss = loss_of(ours(X))
+    for weight in ours.parameters():
+        weight.untyped_storage().resize_(0)
+    assert_same(torch.autograd.grad(loss, [*ours.parameters()]), results(theirs, X)[1][1:])
+
+
 def test_other_types_fall_to_torch_nn():
     ours, theirs = twins("tanh", 3, 4, dtype=torch.complex64)
     assert torch.equal(ours(X + 1j)[0], theirs(X + 1j)[0])
@@ -109,7 +118,7 @@ CHANGES = {
 @pytest.mark.parametrize("accelerated_after", [False, True])
 @pytest.mark.parametrize("change", CHANGES)
 def test_changed_weights_are_followed_through_training(change, accelerated_after):
-    ours, theirs = twins("gru", 3, 4, 2, dtype=torch.float32)
+    ours, theirs = twins("gru", 3, 4, 2)
     if accelerated_after:
         ours = copy.deepcopy(theirs)
     for module in (ours, theirs):

@@ -62,6 +62,15 @@ def test_each_level_is_one_standard_node(kind, node, options, given, dynamo, tmp
         assert_same(run(*arguments), tensors(model(*arguments)))
 
 
+@pytest.mark.parametrize("dynamo", [False, True])
+def test_a_module_can_be_exported_alone(dynamo, tmp_path):
+    ours, _ = twins("gru", 3, 4)
+    x, path = torch.randn(5, 2, 3), tmp_path / "model.onnx"
+    torch.onnx.export(ours.eval(), (x,), path, input_names=["x"], dynamo=dynamo, verbose=False)
+    outputs = onnxruntime.InferenceSession(path).run(None, {"x": x.numpy()})
+    assert_same([*map(torch.from_numpy, outputs)], ours(x))
+
+
 class Packing(Tagger):
     def forward(self, x, hx, lengths):
         y, state = self.rnn(pack_padded_sequence(x, lengths), hx)

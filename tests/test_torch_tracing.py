@@ -117,6 +117,17 @@ def test_compiling_per_sample_gradients():
     assert_same([*compiled(each)(*given).values()], [*each(*given).values()])
 
 
+def test_forward_mode_compiles_and_an_exported_program_refuses_it():
+    ours, x = twins("tanh", 3, 4)[0].requires_grad_(False), torch.randn(2, 3)
+
+    def tangents(module):
+        return torch.func.jvp(module, (x,), (x,))[1]
+
+    assert_same(compiled(tangents)(ours), tangents(ours))
+    with pytest.raises(NotImplementedError, match="no forward mode"):
+        tangents(torch.export.export(ours, (x,)).module())
+
+
 def test_torch_nn_is_compiled_as_before():
     with pytest.raises(RuntimeError, match="RNN, GRU, or LSTM"):
         compiled(Tagger(nn.GRU(3, 4)))(torch.randn(5, 2, 3))

@@ -15,7 +15,7 @@ from torch import Tensor
 
 from . import _composed, _kernels, _operators
 from ._call import Spec, Steps, Tensors
-from ._internals import has_memory, in_forward_mode, in_transform, is_observed
+from ._internals import in_forward_mode, in_transform, is_batched, is_observed, is_readable
 from ._packing import run_padded
 
 _PLAIN = frozenset({Tensor, torch.nn.Parameter})
@@ -23,18 +23,18 @@ _STEPS = len(Steps._fields)
 
 
 def run(spec: Spec, steps: Steps, inputs: Tensors) -> Tensors:
-    save = torch.is_grad_enabled() and any([tensor.requires_grad for tensor in inputs])  # noqa: C419
+    save = torch.is_grad_enabled() and any(tensor.requires_grad for tensor in inputs)
     if spec.checkpoint and steps.batch_sizes is not None:
         if save:
             return run_padded(run, spec, steps, inputs)
         spec = spec._replace(checkpoint=0)
     outputs: Tensors
-    if _is_plain(inputs):
+    if not is_observed() and _PLAIN.issuperset(map(type, inputs)) and not inputs[0].is_meta:
         if not save:
             return _kernels.forward(spec, steps, inputs, False)[0]
         outputs = _Eager.apply(spec, steps, *inputs)
     elif in_transform() or in_forward_mode():
-        outputs = _run_transformed(list(inputs), save, *spec, *steps)
+        outputs = _run_transformed(list(inputs), save, in_forward_mode(), *spec, *steps)
     else:
         # An exported program mostly infers. If it is trained, its backward makes the tape.
         save &= torch.compiler.is_dynamo_compiling() or not torch.compiler.is_exporting()
@@ -43,17 +43,13 @@ def run(spec: Spec, steps: Steps, inputs: Tensors) -> Tensors:
 
 
 @torch.compiler.allow_in_graph  # type: ignore[untyped-decorator]
-def _run_transformed(inputs: Tensors, save: bool, *fields: Any) -> Tensors:
-    """It takes what the operator does, because Dynamo, which cannot follow it, records it whole."""
+def _run_transformed(inputs: Tensors, save: bool, forward_mode: bool, *fields: Any) -> Tensors:
+    """Dynamo cannot follow this and records it whole, so the call comes field by field."""
     spec, steps = _operators.read_call(fields)
-    if in_forward_mode():
+    if forward_mode:
         _Forward.apply(spec, steps, False, *map(Tensor.detach, inputs))  # For its checks.
         return _composed.forward(spec, steps, inputs)
     return list(_Forward.apply(spec, steps, save, *inputs)[:-1])
-
-
-def _is_plain(tensors: Tensors) -> bool:
-    return not is_observed() and _PLAIN.issuperset(map(type, tensors)) and not tensors[0].is_meta
 
 
 def _save(ctx: Any, spec: Spec, steps: Steps, inputs: Tensors, *more: Tensor | None) -> None:
@@ -69,11 +65,7 @@ def _load(ctx: Any) -> tuple[Spec, Steps, Tensors, Sequence[Any]]:
 
 def _gradients(ctx: Any, doutputs: Sequence[Tensor | None], input_grad: bool) -> Sequence[Any]:
     spec, steps, inputs, (handle,) = _load(ctx)
-    given = [gradient for gradient in doutputs if gradient is not None]
-    readable = all(map(has_memory, given))
-    if readable and not torch.is_grad_enabled() and _is_plain([handle, *given]):
-        gradients = _kernels.backward(spec, steps, inputs, handle, doutputs, input_grad)
-    elif in_forward_mode() or not readable:
+    if in_forward_mode() or any(map(is_batched, doutputs)):
         gradients = _composed.backward(spec, steps, inputs, doutputs, input_grad)
     else:
         gradients = _Backward.apply(spec, steps, input_grad, handle, *doutputs, *inputs)
@@ -91,7 +83,15 @@ class _Eager(torch.autograd.Function):  # type: ignore[misc]
 
     @staticmethod
     def backward(ctx: Any, *doutputs: Tensor | None) -> tuple[Any, ...]:
-        return None, None, *_gradients(ctx, doutputs, ctx.needs_input_grad[2])
+        input_grad = ctx.needs_input_grad[2]
+        if not (torch.is_grad_enabled() or is_observed()) and all(map(is_readable, doutputs)):
+            saved = ctx.saved_tensors
+            tape = _kernels.tape_of(saved[-1])
+            if tape is None:
+                tape = _kernels.forward(ctx.spec, Steps(*saved[:_STEPS]), saved[_STEPS:-1], True)[1]
+            gradients = _kernels.backward(ctx.spec, tape, doutputs, input_grad)
+            return (None, None, *gradients) if input_grad else (None, None, None, *gradients)
+        return None, None, *_gradients(ctx, doutputs, input_grad)
 
 
 class _Forward(torch.autograd.Function):  # type: ignore[misc]

@@ -11,7 +11,7 @@ import torch
 from torch import Tensor
 
 from .. import _cpu, _cuda
-from .._arrays import Arrays, NumPyArray, type_of
+from .._arrays import Arrays, NumPyArray
 from .._call import Backend
 from .._host import host_arrays
 from .._layers import Array
@@ -37,12 +37,12 @@ class Bridge(Protocol):
 
 
 class CpuBridge:
-    """The kernels read DLPack capsules, which cost a tenth of what NumPy arrays do to make."""
+    """The kernels read DLPack capsules, which are several times quicker to make than arrays."""
 
     def __init__(self, dtype: torch.dtype, as_numpy: bool) -> None:
         self.backend: Backend = _cpu.backend
         self._dtype, self._computed = dtype, torch.promote_types(dtype, torch.float32)
-        self.arrays: Arrays = host_arrays("NumPy", type_of(torch.empty(0, dtype=self._computed)))
+        self.arrays: Arrays = host_arrays("NumPy", _name_of(self._computed))
         self._export = _to_numpy if as_numpy else torch.to_dlpack
         self.tensor = torch.from_numpy if dtype is self._computed else self._rounded
 
@@ -52,7 +52,7 @@ class CpuBridge:
         return self._export(tensor.transpose(0, 1) if swap else tensor)
 
     def states(self, stacked: Tensor) -> list[Array]:
-        return list(self.arrays.as_state(_to_numpy(stacked.to(self._computed))))
+        return [*map(self._export, self._readable(stacked).unbind())]
 
     def stacked(self, states: list[Array]) -> Tensor:
         return self.tensor(states[0][None] if len(states) == 1 else np.array(states))
@@ -67,7 +67,8 @@ class CpuBridge:
         """Only the last axis has to be contiguous."""
         if tensor.dtype is not self._dtype:
             raise RuntimeError(f"a weight has type {tensor.dtype}; expected {self._dtype}")
-        tensor = tensor.to(self._computed).resolve_neg()
+        if self._dtype is not self._computed or tensor.is_neg():
+            tensor = tensor.to(self._computed, copy=True)
         strides = tensor.stride()
         if strides[-1] == 1:
             return tensor
@@ -80,7 +81,7 @@ class CpuBridge:
 
 class CudaBridge:
     def __init__(self, device: str, dtype: torch.dtype) -> None:
-        backend = _cuda.backend_for("PyTorch", device, str(dtype).removeprefix("torch."))
+        backend = _cuda.backend_for("PyTorch", device, _name_of(dtype))
         self.backend: Backend = backend
         self.arrays: Arrays = backend.arrays
         self.tensor: Callable[[Array], Tensor] = backend.arrays.export_values
@@ -106,8 +107,12 @@ class CudaBridge:
 
 
 def _to_numpy(tensor: Tensor) -> NumPyArray:
-    array: NumPyArray = tensor.numpy(force=True)
-    return array
+    """`Tensor.numpy` would forbid resizing the storage for ever, and sharding does that."""
+    return np.from_dlpack(tensor.detach())
+
+
+def _name_of(dtype: torch.dtype) -> str:
+    return str(dtype).removeprefix("torch.")
 
 
 @cache

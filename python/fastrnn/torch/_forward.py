@@ -72,7 +72,8 @@ def _run(
     order: Tensor | None = None,
 ) -> Tensors:
     # Read afresh, for parametrizations, pruning, weight dropout and functional_call.
-    weights = [getattr(module, name) for name in module._flat_weights_names]
+    names, plain = module._flat_weights_names, module._parameters
+    weights = [plain[name] if name in plain else getattr(module, name) for name in names]
     autocast = in_autocast()
     _check_input(module, x, weights[0], batch_sizes, autocast)
     if state:

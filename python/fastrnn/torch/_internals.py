@@ -12,7 +12,7 @@ from torch.autograd import forward_ad
 in_transform = torch._C._are_functorch_transforms_active
 in_autocast = torch._C._is_any_autocast_enabled
 _is_compiling, _dispatch_modes = torch.compiler.is_compiling, torch._C._len_torch_dispatch_stack
-_is_batched_gradient = torch._C._functorch.is_legacy_batchedtensor
+_is_legacy_batched = torch._C._functorch.is_legacy_batchedtensor
 
 
 def in_forward_mode() -> bool:
@@ -20,14 +20,31 @@ def in_forward_mode() -> bool:
     return level >= 0
 
 
+def expects_tangents() -> bool:
+    """In forward mode, and not inside an autograd.Function, which answers for them itself."""
+    return in_forward_mode() and torch._C._is_fwd_grad_enabled()
+
+
 def is_observed() -> bool:
     """Whether something has to see each operation, and would miss a direct call of the kernels."""
     return bool(_is_compiling() or _dispatch_modes() or in_transform() or in_forward_mode())
 
 
-def has_memory(gradient: Tensor) -> bool:
-    """Not so with `is_grads_batched=True`, or for the zeros that `sgn` hands back."""
-    return not (_is_batched_gradient(gradient) or gradient._is_zerotensor())
+def is_batched(gradient: Tensor | None) -> bool:
+    """As with `is_grads_batched=True`, which is older than torch.func and follows no vmap rule."""
+    return gradient is not None and _is_legacy_batched(gradient)
+
+
+def is_absent(gradient: Tensor | None) -> bool:
+    """The zeros that `sgn` hands back have no memory."""
+    return gradient is None or gradient._is_zerotensor()
+
+
+def is_readable(gradient: Tensor | None) -> bool:
+    """Whether the kernels can take it as it is."""
+    return gradient is None or (
+        type(gradient) is Tensor and not (is_batched(gradient) or is_absent(gradient))
+    )
 
 
 def let_compile_trace(kind: type) -> None:

@@ -37,16 +37,10 @@ def forward(spec: Spec, steps: Steps, inputs: Tensors, save: bool) -> tuple[list
 
 
 def backward(
-    spec: Spec,
-    steps: Steps,
-    inputs: Tensors,
-    handle: Tensor,
-    doutputs: Sequence[Tensor | None],
-    input_grad: bool,
+    spec: Spec, tape: Any, doutputs: Sequence[Tensor | None], input_grad: bool
 ) -> list[Tensor]:
     """The gradients of the inputs, starting after x unless `input_grad`."""
-    tape = getattr(handle.untyped_storage(), "fastrnn_tape", None)
-    bridge, backend, saved = tape or forward(spec, steps, inputs, True)[1]
+    bridge, backend, saved = tape
     dy, *dfinals = doutputs
     if dy is not None:
         dy = bridge.values(dy, spec.batch_first)
@@ -64,11 +58,15 @@ def handle_for(tape: Any, x: Tensor) -> Tensor:
 
     The tape is opaque, and its size depends on the lengths, so no graph could describe it. Saved
     in its place, the handle frees it whenever PyTorch frees saved tensors. A copy of the handle
-    owns nothing, and `backward` then repeats the forward pass.
+    owns nothing, and the forward pass then has to be repeated.
     """
     handle = x.new_empty(0)
     handle.untyped_storage().fastrnn_tape = tape
     return handle
+
+
+def tape_of(handle: Tensor) -> Any:
+    return getattr(handle.untyped_storage(), "fastrnn_tape", None)
 
 
 def _arguments(bridge: Bridge, spec: Spec, steps: Steps, inputs: Tensors) -> Arguments:
@@ -84,7 +82,7 @@ def _arguments(bridge: Bridge, spec: Spec, steps: Steps, inputs: Tensors) -> Arg
     return (
         bridge.values(x, spec.batch_first),
         spec.records([*map(bridge.values, weights)]),
-        _unstack_states(bridge, state),
+        _unstack_states(bridge, state) if state else None,
         lengths,
         mask,
         reset,

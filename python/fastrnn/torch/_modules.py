@@ -10,14 +10,12 @@ from torch import Tensor, nn
 from torch.nn.utils.rnn import PackedSequence
 
 from .._chunks import read_checkpoint
-from .._dropout import read_dropout
+from .._dropout import read_probability
 from .._layers import describe
 from . import _autograd, _onnx
 from ._call import Run
 from ._forward import run_packed, run_tensor
 from ._internals import let_compile_trace
-
-_TYPES = (torch.float32, torch.float64, torch.float16, torch.bfloat16)
 
 
 class Fused(nn.RNNBase):  # type: ignore[misc]
@@ -40,16 +38,14 @@ class Fused(nn.RNNBase):  # type: ignore[misc]
         **kwargs: Any,
     ) -> None:
         super().__init__(*args, **kwargs)
-        read_dropout(None, 0.0, recurrent_dropout, 0)  # type: ignore[arg-type]
-        self.recurrent_dropout = float(recurrent_dropout)
+        self.recurrent_dropout = read_probability(recurrent_dropout, "recurrent_dropout")
         self.checkpoint = read_checkpoint(checkpoint)
 
     def forward(
         self,
         input: Tensor | PackedSequence,
         hx: Any = None,
-        *,
-        lengths: Any = None,
+        lengths: Any = None,  # Not keyword-only: the tracing ONNX exporter passes all by position.
         mask: Any = None,
         reset: Any = None,
     ) -> tuple[Any, Any]:
@@ -77,7 +73,7 @@ class Fused(nn.RNNBase):  # type: ignore[misc]
         may_be_onnx = not packed if tracing else torch.compiler.is_exporting()
         if may_be_onnx and _onnx.is_exporting():
             run, tracing = _onnx.run, False
-        if tracing or x.dtype not in _TYPES or not (x.is_cpu or x.is_cuda or x.is_meta):
+        if tracing or x.dtype.is_complex or not (x.is_cpu or x.is_cuda or x.is_meta):
             where = "TorchScript" if tracing else f"{x.dtype} on {x.device}"
             _refuse_additions(self, where, lengths=lengths, mask=mask, reset=reset)
             outcome = super().forward(input, hx)
@@ -114,6 +110,7 @@ class LSTM(Fused, nn.LSTM):  # type: ignore[misc]
     """torch.nn.LSTM, with `recurrent_dropout=` and `checkpoint=`."""
 
 
+RNN.__module__ = GRU.__module__ = LSTM.__module__ = __package__  # The name that pickles record.
 let_compile_trace(Fused)
 
 

@@ -2,12 +2,16 @@
 
 from __future__ import annotations
 
+import warnings
 from typing import Any
 
 import torch
 from torch import Tensor
 
 from ._call import Spec, Steps, Tensors
+
+# As PyTorch does for its own modules: what is read into Python here holds for every T and B.
+warnings.filterwarnings("ignore", category=torch.jit.TracerWarning, module=r"fastrnn\.torch\.")
 
 # The node, and which of PyTorch's gates comes at each place in it.
 _NODES = {

@@ -11,6 +11,7 @@ from torch import Tensor
 from .._stack import state_widths
 from . import _kernels
 from ._call import Spec, Steps, Tensors
+from ._internals import expects_tangents, is_absent
 
 # A Spec and its Steps, field by field. They come last in both operators.
 _CALL = (
@@ -26,6 +27,8 @@ def read_call(fields: Sequence[Any]) -> tuple[Spec, Steps]:
 
 def _forward(inputs: Tensors, save: bool, *fields: Any) -> list[Tensor]:
     """The outputs, and then the handle."""
+    if expects_tangents():  # PyTorch would take them to be zero.
+        raise NotImplementedError("a traced graph of fastrnn has no forward mode; use the module")
     outputs, tape = _kernels.forward(*read_call(fields), inputs, save)
     handle = _kernels.handle_for(tape if save else None, inputs[0])
     return [*(output.contiguous() for output in outputs), handle]
@@ -51,8 +54,10 @@ def _forward_shapes(inputs: Tensors, save: bool, *fields: Any) -> list[Tensor]:
 def _backward(
     inputs: Tensors, handle: Tensor, doutputs: list[Tensor | None], input_grad: bool, *fields: Any
 ) -> list[Tensor]:
-    gradients = _kernels.backward(*read_call(fields), inputs, handle, doutputs, input_grad)
-    return [gradient.contiguous() for gradient in gradients]
+    spec, steps = read_call(fields)
+    tape = _kernels.tape_of(handle) or _kernels.forward(spec, steps, inputs, True)[1]
+    doutputs = [None if is_absent(gradient) else gradient for gradient in doutputs]
+    return [part.contiguous() for part in _kernels.backward(spec, tape, doutputs, input_grad)]
 
 
 def _backward_shapes(
