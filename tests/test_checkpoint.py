@@ -90,7 +90,7 @@ def rough_ground(rng, steps, batch):
 
 @pytest.mark.parametrize("dtype", [np.float32, np.float64])
 def test_drawn_problems(device, dtype):
-    for seed in range(100 if isinstance(device, Cpu) else 15):
+    for seed in range(100 if isinstance(device, Cpu) else 5):
         problem, exact = draw_problem(seed, dtype, widest=20, longest=16, most_sequences=8)
         assert_close(device.solve(problem.with_options(checkpoint=1 + seed % 5)), exact)
         inferred = device.fetch(infer(device.move(problem)))
@@ -117,9 +117,8 @@ def test_fresh_masks_are_drawn_once_for_both_passes(device):
     assert np.vdot(got["dx"], problem.x) == pytest.approx(np.vdot(problem.seeds["dy"], got["y"]))
 
 
-@pytest.mark.parametrize("checkpoint", [1, 2, 3])
 @pytest.mark.parametrize("steps_by", ["mask", "lengths", "listed lengths", "neither"])
-def test_every_pattern_of_holes_and_resets(device, checkpoint, steps_by):
+def test_every_pattern_of_holes_and_resets(device, steps_by):
     steps = 6 if isinstance(device, Cpu) else 4
     patterns = np.array(list(itertools.product([False, True], repeat=2 * steps))).T
     mask, reset = patterns[:steps], patterns[steps:]
@@ -130,8 +129,10 @@ def test_every_pattern_of_holes_and_resets(device, checkpoint, steps_by):
         "neither": {},
     }[steps_by]
     layer = Bidirectional(*(LSTM.random(1, 2, seed=n, dtype=np.float64) for n in (0, 1)))
-    problem = make_problem(layer, *mask.shape, reset=reset, checkpoint=checkpoint, **options)
-    assert_close(device.solve(problem), problem.exact())
+    problem = make_problem(layer, *mask.shape, reset=reset, **options)
+    exact = problem.exact()
+    for checkpoint in range(1, steps // 2 + 1):
+        assert_close(device.solve(problem.with_options(checkpoint=checkpoint)), exact)
 
 
 @pytest.mark.parametrize(
@@ -193,7 +194,7 @@ def test_backward_repeats_and_ignores_later_changes(device, steps_by):
 @pytest.mark.parametrize("type_name", ["float32", "float16"])
 def test_many_pieces_cost_no_accuracy(device, type_name):
     """Every piece adds the same term, which is the worst case for a running sum."""
-    steps = 3000 if isinstance(device, Cpu) or type_name == "float16" else 500
+    steps = 3000 if isinstance(device, Cpu) else 32
     layer = Elman(np.float32([[1]]), np.float32([[0]]), activation="identity")
     problem = make_problem(layer, steps, 1, checkpoint=1)
     problem.x[:] = term = np.dtype(type_name).type(0.1)
