@@ -1,0 +1,111 @@
+"""The kernels read nothing outside the caller's arrays, and write nothing inside them."""
+
+import signal
+import subprocess
+import sys
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+import fastrnn
+from fastrnn import Bidirectional, _cpu, _native
+from guards import after_a_guard_page, before_a_guard_page
+from native import arguments_of
+from problems import KINDS, assert_close, draw_problem, make_problem, named, random_cell
+from test_equivalence import DTYPES, PLANS
+
+WIDTHS = [1, 3, 9, 17, 35]
+LENGTHS = np.array([4, 4, 3, 3, 2, 1, 1])
+
+
+def moved(tree, guard):
+    if isinstance(tree, list | tuple):
+        return tuple(moved(item, guard) for item in tree)
+    return guard(tree) if isinstance(tree, np.ndarray) else tree
+
+
+@pytest.fixture(params=[before_a_guard_page, after_a_guard_page], ids=["end", "start"])
+def guard(request):
+    return request.param
+
+
+@pytest.fixture(params=PLANS)
+def plan(request, isa, force, guard):
+    """Arrays are moved as they enter the extension, which is after any copy that Python makes."""
+    force(isa=isa, **PLANS[request.param])
+    backend = _cpu.backend
+    forward, backward = backend.forward, backend.backward
+    backend.forward = lambda *arguments: forward(*moved(arguments, guard))
+    backend.backward = lambda *arguments: backward(*moved(arguments, guard))
+    yield list(PLANS).index(request.param)
+    backend.forward, backend.backward = forward, backward
+
+
+def odd_stack(dtype, shift):
+    """Every cell. With each `shift`, they have other widths."""
+    sizes = [WIDTHS[(2 * i + shift) % len(WIDTHS)] for i in range(len(KINDS) + 1)]
+    return [
+        random_cell(kind, *sizes[i : i + 2], dtype=dtype, seed=i) for i, kind in enumerate(KINDS)
+    ]
+
+
+@pytest.mark.parametrize("dtype", DTYPES)
+def test_every_cell_at_odd_widths(plan, dtype):
+    for layer in (layer for shift in (plan, plan + 1) for layer in odd_stack(dtype, shift)):
+        problem = make_problem(layer, 3, 7)
+        exact = problem.exact()
+        assert_close(problem.solve(), exact)
+        y = fastrnn.forward(problem.x, layer, **problem.options, save=False).y
+        assert_close({"y": y}, {"y": exact["y"]})
+
+
+@pytest.mark.parametrize("dtype", DTYPES)
+def test_any_mix_of_features(plan, dtype):
+    for seed in range(100 * plan, 100 * plan + 4):
+        problem, exact = draw_problem(seed, dtype, longest=8)
+        assert_close(problem.solve(), exact)
+
+
+@pytest.mark.parametrize("dtype", DTYPES)
+def test_the_packed_layout(plan, dtype):
+    layers = odd_stack(dtype, plan)
+    layers[-1] = Bidirectional(layers[-1], odd_stack(dtype, plan)[-1])
+    problem = make_problem(layers, 4, len(LENGTHS), lengths=LENGTHS)
+    del problem.seeds["dlast"], problem.seeds["dstate"]
+    counted, exact = np.arange(4)[:, None] < LENGTHS, problem.exact()
+
+    x, records, states, *_ = arguments_of(problem)
+    arguments = x[counted], records, states, None, None, None, counted.sum(1), None
+    y, last, _, saved = _cpu.backend.forward(arguments, False, True, True)
+    dx = _cpu.backend.backward(saved, problem.seeds["dy"][counted], None, True)[0]
+    assert_close(
+        named(y=y, last=last, dx=dx),
+        named(y=exact["y"][counted], last=exact["last"], dx=exact["dx"][counted]),
+    )
+
+
+@pytest.mark.parametrize("dtype", DTYPES)
+def test_streams(plan, guard, dtype):
+    problem = make_problem(odd_stack(dtype, plan), 5, 7)
+    x, records, states, *rest = arguments_of(problem)
+    kind = _native.Float32Stream if dtype == np.float32 else _native.Float64Stream
+    want = problem.exact()
+    states = [guard(state, writable=True) for state in states]
+    stream = kind(_cpu.backend.settings, (guard(x[:1]), moved(records, guard), states, *rest))
+    y = np.stack([stream.step(guard(x[0])), *stream.run(guard(x[1:4])), stream.step(guard(x[4]))])
+    assert_close(
+        named(y=y, state=states),
+        named(y=want["y"], state=[want[name] for name in want if name.startswith("state")]),
+    )
+
+
+@pytest.mark.parametrize(("side", "offset"), [("before", 3), ("after", -1)])
+def test_the_guards_bite(side, offset):
+    script = (
+        "import ctypes, guards, numpy, signal; signal.signal(signal.SIGSEGV, signal.SIG_DFL);"
+        f"array = guards.{side}_a_guard_page(numpy.ones(3, 'u1'));"
+        f"ctypes.string_at(array.ctypes.data + {offset}, 1)"
+    )
+    done = subprocess.run([sys.executable, "-c", script], cwd=Path(__file__).parent)
+    assert done.returncode in (-signal.SIGSEGV, -signal.SIGBUS)
