@@ -1,6 +1,7 @@
 cmake_minimum_required(VERSION 3.18...4.0)
 project(fastrnn LANGUAGES CXX)
 
+option(FASTRNN_BUNDLE_LIBGOMP "For portable wheels: include GCC's OpenMP library" OFF)
 option(FASTRNN_EMULATE_AVX512 "For tests: build the AVX-512 kernels from AVX2 instructions" OFF)
 option(FASTRNN_CUDA_STAND_IN "For tests: build the CUDA kernels for the CPU" OFF)
 
@@ -52,6 +53,15 @@ if(CMAKE_SYSTEM_PROCESSOR MATCHES "x86_64|AMD64")
 endif()
 
 install(TARGETS _native DESTINATION fastrnn)
+
+# A process loads one library of each name, so under its own name libgomp is shared with PyTorch,
+# whichever comes first. auditwheel would rename it, and two pools of threads would fight for cores.
+if(FASTRNN_BUNDLE_LIBGOMP)
+  get_filename_component(libgomp "${OpenMP_gomp_LIBRARY}" REALPATH)
+  install(FILES ${libgomp} DESTINATION fastrnn/_libs RENAME libgomp.so.1)
+  install(FILES packaging/libgomp.txt DESTINATION fastrnn/_libs)
+  set_target_properties(_native PROPERTIES INSTALL_RPATH "$ORIGIN/_libs")
+endif()
 
 include(cuda/module.cmake)
 if(FASTRNN_CUDA_STAND_IN)

@@ -1,41 +1,35 @@
-# Each target makes its own virtual environment and installs what it needs.
+# Each target makes its own virtual environment and installs what it needs. See docs/building.md.
 PYTHON ?= python3
 VENV ?= .venv
-BIN := $(VENV)/bin
+BIN := $(abspath $(VENV))/bin
+export PATH := $(BIN):$(PATH)
 PIP := $(BIN)/python -m pip install --quiet
+PYTEST := $(BIN)/python -m pytest
 CPP := $(shell find csrc cuda tests -name '*.h' -o -name '*.cpp' -o -name '*.cu' -o -name '*.cuh')
-SOURCES := CMakeLists.txt cuda/module.cmake pyproject.toml $(CPP) $(shell find python bench -name '*.py' -o -name '*.pyi')
+SOURCES := CMakeLists.txt pyproject.toml $(CPP) $(shell find cuda tests -name '*.cmake') \
+	$(shell find python bench -name '*.py' -o -name '*.pyi')
 STRICT := -C cmake.define.CMAKE_COMPILE_WARNING_AS_ERROR=ON
-BUILD_INTO := $(PIP) --no-deps --upgrade $(STRICT) --target
 
-.PHONY: demo test test-emulated compile-cuda bench lint format clean
+.PHONY: demo bench wheel lint format clean compile-cuda test test-slow test-emulated test-sanitized \
+	test-clang test-no-openmp test-arm test-install
 
 demo: $(VENV)/fastrnn.stamp
 	$(BIN)/python -m fastrnn demo
 
-test: $(VENV)/fastrnn.stamp $(VENV)/test.group
-	$(BIN)/python -m pytest
-
-# The kernels that this machine may be unable to run: AVX-512 made of AVX2, and CUDA on the CPU.
-test-emulated: $(VENV)/fastrnn.stamp $(VENV)/test.group
-	$(BUILD_INTO) build/emulated -C cmake.define.FASTRNN_EMULATE_AVX512=ON -C cmake.define.FASTRNN_CUDA_STAND_IN=ON .
-	PYTHONPATH=build/emulated $(BIN)/python -c 'import fastrnn._stand_in'
-	PYTHONPATH=build/emulated $(BIN)/python -m pytest -k 'avx512 or stand_in'
-
-# Builds the CUDA module for the oldest and the main architecture, with pip's nvcc and no GPU.
-compile-cuda: TOOLKIT = $(shell $(BIN)/python -c 'import site; print(site.getsitepackages()[0])')/nvidia/cu13
-compile-cuda: $(VENV)/fastrnn.stamp $(VENV)/nvcc.group
-	ln -sfn lib $(TOOLKIT)/lib64
-	CUDACXX=$(TOOLKIT)/bin/nvcc CUDAARCHS='75-real;90-real' $(BUILD_INTO) build/cuda .
-	PYTHONPATH=build/cuda $(BIN)/python -c 'import fastrnn._native_cuda'
-
 bench: $(VENV)/fastrnn.stamp $(VENV)/rivals.group
 	$(BIN)/python -m fastrnn bench
+
+test: $(VENV)/fastrnn.stamp $(VENV)/test.group
+	$(PYTEST)
+
+test-slow: $(VENV)/fastrnn.stamp $(VENV)/kernel-tests.group
+	$(PYTEST) --verbose tests/slow
 
 lint: $(VENV)/fastrnn.stamp $(VENV)/lint.group
 	$(BIN)/ruff check
 	$(BIN)/ruff format --check
 	$(BIN)/mypy --package fastrnn
+	$(BIN)/mypy examples
 	$(BIN)/clang-format --dry-run --Werror $(CPP)
 
 format: $(VENV)/lint.group
@@ -43,13 +37,98 @@ format: $(VENV)/lint.group
 	$(BIN)/clang-format -i $(CPP)
 
 clean:
-	rm -rf .venv build
+	rm -rf .venv build dist
+
+# An sdist, and from it a wheel: with code for every GPU if nvcc is there. `CUDAARCHS=` leaves it out.
+# Each of these also serves the later GPUs of its generation, and the last has PTX for future ones.
+ALL_GPUS := 75-real;80-real;90-real;100-real;$(if $(filter aarch64,$(shell uname -m)),110-real;)120
+wheel test-install: export CUDAARCHS ?= $(if $(CUDACXX)$(shell command -v nvcc),$(ALL_GPUS))
+wheel: $(VENV)/wheel.group
+	rm -rf dist
+	$(BIN)/python -m build $(if $(CI),$(STRICT)) -C cmake.define.FASTRNN_BUNDLE_LIBGOMP=ON
+	$(BIN)/auditwheel repair --wheel-dir dist dist/*-linux_*.whl
+	rm dist/*-linux_*.whl
+
+test-install: wheel $(VENV)/test.group
+	$(PYTEST) --noconftest tests/install
+
+# Other builds. Each is installed in build/NAME/site, and compiles only what has changed.
+
+build/%/built: $(SOURCES) | $(VENV)/build.group $(VENV)/kernel-tests.group
+	$(PIP) --no-deps --no-build-isolation --upgrade --target $(@D)/site -C build-dir=$(@D)/cmake $(OPTIONS) .
+	touch $@
+
+WITH_BUILD = PYTHONPATH=$(abspath $(<D))/site
+QUICK_TESTS := tests/test_guard_pages.py tests/test_accuracy.py tests/test_dropout.py
+
+# The kernels that this machine may be unable to run: AVX-512 made of AVX2, and CUDA on the CPU.
+build/emulated/built: OPTIONS = $(STRICT) -C cmake.define.FASTRNN_EMULATE_AVX512=ON \
+	-C cmake.define.FASTRNN_CUDA_STAND_IN=ON
+test-emulated: build/emulated/built $(VENV)/test.group
+	$(WITH_BUILD) $(BIN)/python -c 'import fastrnn._stand_in'
+	$(WITH_BUILD) $(PYTEST) -k 'avx512 or stand_in'
+
+# libstdc++ is loaded first because its `new` throws when memory runs out, and the sanitizer's aborts.
+SANITIZERS := -fsanitize=address,undefined,float-cast-overflow -fno-sanitize-recover=all
+build/sanitized/built: OPTIONS = -C cmake.define.FASTRNN_EMULATE_AVX512=ON -C install.strip=false \
+	-C cmake.build-type=None -C cmake.define.CMAKE_CXX_FLAGS='-O1 -g1 $(SANITIZERS)'
+test-sanitized: build/sanitized/built
+	$(WITH_BUILD) LD_PRELOAD="$$($(CXX) -print-file-name=libstdc++.so) $$($(CXX) -print-file-name=libasan.so)" \
+	ASAN_OPTIONS=detect_leaks=0:allocator_may_return_null=1:verify_asan_link_order=0:quarantine_size_mb=32 \
+	UBSAN_OPTIONS=print_stacktrace=1 \
+	$(PYTEST) --capture=sys tests/test_guard_*.py tests/test_steps.py tests/test_stream.py tests/test_equivalence.py \
+		-k 'not reference and not drawn'
+
+build/clang/built: OPTIONS = $(STRICT) -C cmake.define.CMAKE_CXX_COMPILER=clang++
+test-clang: build/clang/built
+	$(WITH_BUILD) $(PYTEST) $(QUICK_TESTS)
+
+build/no-openmp/built: OPTIONS = $(STRICT) -C cmake.define.CMAKE_DISABLE_FIND_PACKAGE_OpenMP=ON
+test-no-openmp: build/no-openmp/built
+	$(WITH_BUILD) OMP_NUM_THREADS=2 $(BIN)/python -c 'import fastrnn; assert fastrnn.get_num_threads() == 1'
+	$(WITH_BUILD) $(PYTEST) $(QUICK_TESTS)
+
+# The CUDA module for the oldest and the main architecture, with pip's nvcc and no GPU.
+build/cuda/built: export CUDACXX = $(abspath $(VENV))/cuda/bin/nvcc
+build/cuda/built: export CUDAARCHS = 75-real;90-real
+build/cuda/built: OPTIONS = $(STRICT)
+build/cuda/built: | $(VENV)/cuda
+compile-cuda: build/cuda/built
+	$(WITH_BUILD) $(BIN)/python -c 'import fastrnn._native_cuda'
+
+# NEON: a cross build, tested by Debian's Python for Arm under QEMU.
+ARM := $(abspath build/arm/root)
+build/arm/root/python:
+	tests/arm/unpack-python $(ARM)
+
+build/arm/root/site: | build/arm/root/python $(VENV)/pip.stamp
+	$(PIP) --group kernel-tests --target $@ --only-binary :all: --platform manylinux_2_28_aarch64 \
+		--python-version $$($(ARM)/python -c 'import platform; print(platform.python_version())')
+
+build/arm/built: $(SOURCES) | build/arm/root/site $(VENV)/build.group
+	$(BIN)/cmake -B $(@D)/cmake -G Ninja --log-level=WARNING -DCMAKE_BUILD_TYPE=Release \
+		-DCMAKE_COMPILE_WARNING_AS_ERROR=ON -DCMAKE_SYSTEM_NAME=Linux -DCMAKE_SYSTEM_PROCESSOR=aarch64 \
+		-DCMAKE_CXX_COMPILER=aarch64-linux-gnu-g++ -DCMAKE_CXX_FLAGS='-idirafter $(ARM)/usr/include' \
+		-DCMAKE_POLICY_DEFAULT_CMP0190=NEW -DCMAKE_CROSSCOMPILING_EMULATOR=env \
+		-DPython_EXECUTABLE=$(ARM)/python -Dpybind11_DIR=$$($(BIN)/pybind11-config --cmakedir)
+	$(BIN)/cmake --build $(@D)/cmake
+	rm -rf $(@D)/site
+	$(BIN)/cmake --install $(@D)/cmake --prefix $(@D)/site
+	cp -r python/fastrnn $(@D)/site
+	touch $@
+
+test-arm: build/arm/built
+	$(WITH_BUILD):$(ARM)/site $(ARM)/python -m pytest $(QUICK_TESTS) tests/test_steps.py tests/test_process.py \
+		-k 'baseline or subnormals'
+
+# The environment.
 
 $(VENV)/pip.stamp:
 	$(PYTHON) -m venv $(VENV)
 	$(PIP) 'pip>=25.1'
 	touch $@
 
+.PRECIOUS: $(VENV)/%.group
 $(VENV)/%.group: pyproject.toml | $(VENV)/pip.stamp
 	$(PIP) --group $*
 	touch $@
@@ -57,3 +136,7 @@ $(VENV)/%.group: pyproject.toml | $(VENV)/pip.stamp
 $(VENV)/fastrnn.stamp: $(SOURCES) | $(VENV)/pip.stamp
 	$(PIP) $(if $(CI),$(STRICT)) .
 	touch $@
+
+$(VENV)/cuda: | $(VENV)/nvcc.group
+	ln -s "$$($(BIN)/python -c 'import site; print(site.getsitepackages()[0])')/nvidia/cu13" $@
+	ln -sfn lib $@/lib64
