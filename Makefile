@@ -29,7 +29,7 @@ lint: $(VENV)/fastrnn.stamp $(VENV)/lint.group
 	$(BIN)/ruff check
 	$(BIN)/ruff format --check
 	$(BIN)/mypy --package fastrnn
-	$(BIN)/mypy examples
+	$(BIN)/mypy --allow-subclassing-any --allow-untyped-decorators examples # PyTorch is not followed.
 	$(BIN)/clang-format --dry-run --Werror $(CPP)
 
 format: $(VENV)/lint.group
