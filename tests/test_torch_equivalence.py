@@ -187,11 +187,11 @@ def test_autocast_returns_the_types_of_torch_nn(kind, packed, dtype):
     if packed:
         x = their_x = pack_padded_sequence(x, [4, 2])
     with torch.autocast("cpu", torch.bfloat16):
-        (got, gradients), (want, their_gradients) = results(ours, x), results(theirs, their_x)
-    for pair in zip(
-        tensors([got, gradients[1:]]), tensors([want, their_gradients[1:]]), strict=True
-    ):
-        torch.testing.assert_close(*pair, rtol=0.05, atol=0.05)
+        got, their_outputs = results(ours, x), theirs(their_x)
+    assert [t.dtype for t in tensors(got[0])] == [t.dtype for t in tensors(their_outputs)]
+    exact = results(theirs.double(), x.double())
+    for tensor, want in zip(tensors(got), tensors(exact), strict=True):
+        assert_same(tensor.bfloat16(), want.bfloat16(), 2)
 
 
 def bad_calls(module):

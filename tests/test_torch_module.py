@@ -22,7 +22,7 @@ X = torch.randn(5, 2, 3, generator=torch.Generator().manual_seed(0))
 
 
 def runs_on_the_kernels(module):
-    return module(X)[0].grad_fn.name() == "_EagerBackward"
+    return type(module(X)[0].grad_fn).__name__ == "_EagerBackward"
 
 
 @pytest.mark.parametrize("kind", TORCH_KINDS)
