@@ -86,8 +86,10 @@ class BackwardLayer {
                           at_.desk.prefetcher};
     };
     totals.bias.add(block(dsums, 0, layer_.sum_gradients() * layer_.units));
-    pack_previous_states(operand);
-    totals.w_hh.add(block(dsums, 0, layer_.sums_from_h()), operand);
+    const Range carried = pack_previous_states(operand);
+    SumsBlock<T> from_h = block(dsums.from(carried.begin), 0, layer_.sums_from_h());
+    from_h.rows = carried.size();
+    totals.w_hh.add(from_h, operand.from(carried.begin));
     if (layer_.has_inner_product()) {
       pack(operand, Matrix<const T>(saved_.rows.operands.from(first_row())), rows,
            whole_vectors(layer_.units));
@@ -134,7 +136,8 @@ class BackwardLayer {
   static Range whole_vectors(Index columns) { return {0, round_up(columns, kLanes<T>)}; }
 
   // The forward pass came to a row from the step that this walk visits next, or started there.
-  void pack_previous_states(Panels<T> operand) const {
+  // Returns the rows that matter: all but those of a first step from zero states.
+  Range pack_previous_states(Panels<T> operand) const {
     const Range columns = whole_vectors(layer_.outputs);
     const auto pack_runs = [&](const Step& step, Index first, Index runs, Matrix<const T> h) {
       if (h && rows_.factors) {
@@ -144,6 +147,8 @@ class BackwardLayer {
       pack(operand.from(step.row + first), h, runs, columns);
     };
     for (const Step& step : at_.block()) {
+      if (step.next_runs == 0 && !saved_.initial_h)
+        return layer_.reverse ? Range{0, step.row} : Range{step.runs, at_.block().rows};
       const Index previous = layer_.reverse ? step.row + step.runs : step.row - step.next_runs;
       pack_runs(step, 0, step.continuing(), output().from(previous));
       if (step.continuing() == step.runs) continue;
@@ -154,6 +159,7 @@ class BackwardLayer {
           pack_runs(step, i, 1, saved_.initial_h.from(run.sequence));
       }
     }
+    return at_.all_rows();
   }
 
   Index first_row() const { return at_.tape_row(at_.block()); }

@@ -55,19 +55,30 @@ class Forward {
     at.team.meet();  // The stage below has written all its output.
     at.desk.walk.start(job_.schedule, at.group, bottom.reverse);
     while (at.advance()) {
-      gather(at.below(bottom), source(at, pass, at.block()), at.all_rows(), inputs);
-      scatter(saved_x(at, pass, at.block()), at.below(bottom), at.team.share(at.block().rows),
-              inputs);
+      Matrix<const T> input = read_input(at, pass);
+      scatter(saved_x(at, pass, at.block()), input, at.team.share(at.block().rows), inputs);
       if (at.desk.prefetcher) plan_prefetches(at, pass);
       for (Index i = pass.layers.begin; i < pass.layers.end; ++i) {
         const Layer& layer = layers_[i];
-        at.drop(layer, at.below(layer), {0, layer.inputs});
-        part_in(at, i).run(saved_rows(at, i), call_.sweeps_back);
+        part_in(at, i).run(at.drop(layer, input, {0, layer.inputs}), saved_rows(at, i),
+                           call_.sweeps_back);
+        input = at.above(layer);
         for (const BlockRows<T>& target : targets(at, pass, i)) {
           scatter(target, at.above(layer), at.all_rows(), at.share(layer.outputs));
         }
       }
     }
+  }
+
+  // A copy is quicker to sweep over many times, but a narrow layer hardly does.
+  Matrix<const T> read_input(const Cursor<T>& at, const Pass& pass) const {
+    const Layer& bottom = layers_[pass.layers.begin];
+    const BlockRows<const T> rows = source(at, pass, at.block());
+    if (rows.ordered() && bottom.sums() <= 16 * kLanes<T> &&
+        !job_.dropout.drops_input(bottom.level))
+      return rows.ordered();
+    gather(at.below(bottom), rows, at.all_rows(), {0, bottom.inputs});
+    return at.below(bottom);
   }
 
   SavedRows<T> saved_rows(const Cursor<T>& at, Index layer) const {

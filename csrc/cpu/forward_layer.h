@@ -46,11 +46,11 @@ class ForwardLayer {
     });
   }
 
-  // Takes the block below to the block above. `saved` starts at the block's first row.
-  void run(const SavedRows<T>& saved, bool sweeps_back) const {
+  // Takes a block of input to the block above. `saved` starts at the block's first row.
+  void run(Matrix<const T> input, const SavedRows<T>& saved, bool sweeps_back) const {
     const Matrix<T> sums = at_.sums(layer_), output = at_.above(layer_);
     const Pointwise<T> cell = pointwise<T>(layer_.kind);
-    weights_.w_ih.apply({at_.below(layer_),
+    weights_.w_ih.apply({input,
                          weights_.input_bias,
                          sums,
                          at_.block().rows,

@@ -37,6 +37,9 @@ class BlockRows {
   BlockRows(Matrix<T> group_rows, const Block& block, Index column = 0)
       : ordered_(group_rows.from(block.first_row, column)) {}
 
+  // Empty unless the rows are evenly spaced.
+  Matrix<T> ordered() const { return ordered_; }
+
   // Calls `body` with something that is indexed by row. Returns whether there is an array at all.
   template <class Body>
   FASTRNN_INLINE bool visit(Body body) const {
@@ -96,8 +99,8 @@ void gather(Matrix<T> to, const BlockRows<Source>& source, Range rows, Range col
 }
 
 // An absent target is skipped.
-template <class T>
-void scatter(const BlockRows<T>& target, Matrix<T> from, Range rows, Range columns) {
+template <class T, class From>
+void scatter(const BlockRows<T>& target, Matrix<From> from, Range rows, Range columns) {
   target.visit([&](auto to) { copy_rows(to, from, rows, columns); });
 }
 

@@ -50,6 +50,7 @@ class MatrixTotal : public Total<T> {
     const auto& [dz, rows, sums, first, prefetcher] = block;
     const Matrix<const T> a = dz.from(0, sums.begin);
     const Matrix<T> c = Matrix<T>{this->data, columns_}.from(sums.begin);
+    if (rows == 0) return std::fill(c[0], c[first ? sums.size() : 0], T{});
     const Index whole = columns_ / kLanes<T> * kLanes<T>;
     multiply<Left::transposed>(
         Product<T>{a, first ? Matrix<T>{} : c, c, sums.size(), rows, {0, whole}, prefetcher},

@@ -119,10 +119,10 @@ void run_in_teams(int jobs, int members, const std::function<void(Worker&)>& bod
   const auto work = [&](int thread, int granted) {
     const int teams = std::min(jobs, granted), size = granted / teams, team = thread / size;
     if (team >= teams) return;
-    Worker worker{
-        Team(arrivals.data(), thread, teams * size, kCallSpins, watch),
-        Team(size > 1 ? &arrivals[wanted + team * size] : nullptr, thread % size, size, kStepSpins, watch),
-        team, teams};
+    Worker worker{Team(arrivals.data(), thread, teams * size, kCallSpins, watch),
+                  Team(size > 1 ? &arrivals[wanted + team * size] : nullptr, thread % size, size,
+                       kStepSpins, watch),
+                  team, teams};
     const FlushSubnormals flush;
     body(worker);
     if (watch) worker.everyone.meet();  // The calling thread keeps watch until all are done.

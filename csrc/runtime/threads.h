@@ -31,7 +31,11 @@ class Team {
   };
 
   Team(Arrivals* arrivals, int member, int members, int patience, Watch* watch)
-      : arrivals_(arrivals), member_(member), members_(members), patience_(patience), watch_(watch) {}
+      : arrivals_(arrivals),
+        member_(member),
+        members_(members),
+        patience_(patience),
+        watch_(watch) {}
 
   int member() const { return member_; }
   int members() const { return members_; }
