@@ -18,6 +18,7 @@ def _guarded(array, at_end, writable):
     start = PAGE + (size - array.nbytes) * at_end
     moved = np.ndarray(array.shape, array.dtype, memory, start)
     moved[...] = array
+    moved.flags.writeable = writable
     assert _mprotect(memory.ctypes.data, memory.nbytes, 0) == 0
     access = mmap.PROT_READ | (mmap.PROT_WRITE if writable else 0)
     assert _mprotect(memory.ctypes.data + PAGE, size, access) == 0

@@ -22,5 +22,5 @@ def test_junk_raises_or_is_harmless(group):
         text=True,
     )
     cases = done.stdout.splitlines()
-    assert done.returncode == 0, f"{cases[-1:]}\n{done.stderr[-4000:]}"
+    assert done.returncode == 0, f"{cases[-1:]}\n{done.stderr[:4000]}"
     assert {case.split()[-1] for case in cases} == {"returned", "raised"}

@@ -4,6 +4,7 @@
 #include <pybind11/stl.h>
 
 #include "bindings/calls.h"
+#include "bindings/classes.h"
 #include "bindings/stream.h"
 
 namespace fastrnn {
@@ -21,12 +22,12 @@ Settings make_settings(std::optional<Isa> isa, std::optional<Index> l2_bytes,
               Index{teams.value_or(1)} * members.value_or(1) <= kMostThreads,
           "teams or members");
   require(group_size.value_or(1) > 0 && block_rows.value_or(1) > 0, "group_size or block_rows");
+  require(l2_bytes.value_or(1) > 0 && l2_bytes.value_or(1) <= Index{1} << 48, "l2_bytes");
   return {widest,
           l2_bytes.value_or(l2_cache_bytes()),
           {isa, teams, members, group_size, block_rows, pack, prefetch}};
 }
 
-// `classh` refuses an object whose __init__ never ran, and a reference for `self` refuses None.
 void bind_plan(py::module_& module) {
   py::native_enum<Isa>(module, "Isa", "enum.Enum")
       .value("baseline", Isa::baseline)
@@ -36,13 +37,13 @@ void bind_plan(py::module_& module) {
   module.def("supported_isas", supported_isas);
 
   const auto unset = [](const char* name) { return py::arg(name) = py::none(); };
-  py::classh<Settings>(module, "Settings")
+  bind_class<Settings>(module, "Settings")
       .def(py::init(&make_settings), py::kw_only(), unset("isa"), unset("l2_bytes"), unset("teams"),
            unset("members"), unset("group_size"), unset("block_rows"), unset("pack"),
            unset("prefetch"))
       .def_property_readonly("isa", [](const Settings& self) { return self.allowed_isa(); });
 
-  py::classh<Plan>(module, "Plan")
+  bind_class<Plan>(module, "Plan")
       .def_readonly("isa", &Plan::isa)
       .def_readonly("teams", &Plan::teams)
       .def_readonly("members", &Plan::members)
@@ -83,7 +84,7 @@ void bind_calls(py::module_& module) {
 
 template <class T>
 void bind_stream(py::module_& module, const char* name) {
-  py::classh<Stream<T>>(module, name)
+  bind_class<Stream<T>>(module, name)
       .def(py::init([](const Settings& settings, py::handle tuple) {
         return std::make_unique<Stream<T>>(settings, Arguments(tuple));
       }))

@@ -5,6 +5,7 @@ import itertools
 import resource
 import signal
 import sys
+import traceback
 import warnings
 
 from guards import cap_memory
@@ -16,17 +17,20 @@ class TooLongError(Exception):
     """A valid job that would take days is interrupted, as Ctrl-C would."""
 
 
-def interrupt(*_):
-    raise TooLongError
+def interrupt(_, frame):
+    """The signal may come after the call has ended."""
+    if any(caller.f_code is attempt.__code__ for caller, _ in traceback.walk_stack(frame)):
+        raise TooLongError
+
+
+def attempt(call):
+    signal.setitimer(signal.ITIMER_VIRTUAL, 0.1)
+    call()
 
 
 def outcome(call):
     try:
-        signal.setitimer(signal.ITIMER_VIRTUAL, 0.1)
-        try:
-            call()
-        finally:
-            signal.setitimer(signal.ITIMER_VIRTUAL, 0)
+        attempt(call)
     except SystemError:  # The extension broke a rule of Python's C interface.
         raise
     except Exception:
@@ -44,6 +48,7 @@ def main(group, first=0):
         signal.setitimer(signal.ITIMER_PROF, 20)  # Ends a call that cannot be interrupted.
         print(index, label, end=" ", flush=True)
         print(outcome(call))
+    signal.setitimer(signal.ITIMER_VIRTUAL, 0)
 
 
 main(*sys.argv[1:])

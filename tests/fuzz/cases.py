@@ -107,6 +107,8 @@ def native_objects():
         for name, member in vars(kind).items():
             call = member.fget if isinstance(member, property) else getattr(kind, name)
             for label, self in CONSTANTS.items() if callable(call) else ():
+                if name == "__init__" and type(self) is kind:
+                    continue  # That would mend it.
                 for rest in [(), (row,), (row[None],)]:
                     yield f"{kind.__name__}.{name}({label}, ...)", partial(call, self, *rest)
     for label, value in CONSTANTS.items():

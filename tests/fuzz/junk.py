@@ -83,13 +83,14 @@ def _views(array):
     yield "transposed", array.T
     yield "flipped", np.flip(array)
     yield "with another axis", array[None]
+    yield "read only", before_a_guard_page(array)
     yield "subclass", array.view(np.recarray)
     yield "masked", np.ma.masked_array(array, True)
     yield "memoryview", memoryview(array)
     yield "misaligned", np.ndarray(array.shape, array.dtype, bytearray(array.nbytes + 1), 1)
     yield "only DLPack", DLPackOnly(array)
     yield "used capsule", used_capsule(array)
-    yield "rows flipped", after_a_guard_page(array)[::-1]
+    yield "rows flipped", after_a_guard_page(array, writable=True)[::-1]
     yield "one row", np.broadcast_to(before_a_guard_page(array[:1]), array.shape)
     yield "one value", np.broadcast_to(before_a_guard_page(array.ravel()[:1]), array.shape)
 

@@ -20,9 +20,9 @@ CALLS = {
             problems[i % 10].solve()
     """,
     "mapped results": """
-        layer, x = Elman.random(1, 8), np.ones((40, 128, 1), np.float32)
+        layer, x = Elman.random(1, 8), np.ones((2000, 4, 1), np.float32)
         def call(i):
-            fastrnn.forward(x[: 16 + i % 25], layer, save=False)
+            fastrnn.forward(x[: 600 + i % 1400], layer, lengths=[1, 2, 3, 4], save=False)
     """,
     "streams": """
         layer, x = LSTM.random(3, 5), np.ones((2, 1, 3))
