@@ -1,8 +1,6 @@
 """Arrays as users really make them, and who owns the memory."""
 
-import ctypes
 import itertools
-import mmap
 from dataclasses import replace
 
 import numpy as np
@@ -10,6 +8,7 @@ import pytest
 
 import fastrnn
 from fastrnn import Elman
+from guards import before_a_guard_page
 from problems import (
     assert_close,
     assert_identical,
@@ -29,16 +28,6 @@ def read_only(array):
 
 def misaligned(array):
     moved = np.empty(array.nbytes + 1, np.uint8)[1:].view(array.dtype).reshape(array.shape)
-    moved[...] = array
-    return moved
-
-
-def before_a_guard_page(array):
-    size = -(-array.nbytes // mmap.PAGESIZE) * mmap.PAGESIZE
-    memory = np.frombuffer(mmap.mmap(-1, size + mmap.PAGESIZE), np.uint8)
-    guard = ctypes.c_void_p(memory.ctypes.data + size)
-    assert ctypes.CDLL(None).mprotect(guard, ctypes.c_size_t(mmap.PAGESIZE), 0) == 0
-    moved = memory[size - array.nbytes : size].view(array.dtype).reshape(array.shape)
     moved[...] = array
     return moved
 

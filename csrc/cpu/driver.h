@@ -116,6 +116,7 @@ class Driver {
     // Enough for every row of x and y, and of a few layers' tape.
     const Index spans = plan.prefetch ? 4 * plan.block_rows : 0;
     desks_.clear(), run_rows_.clear(), teams_.clear();
+    run_rows_.reserve(threads * layers.size());
     for (Index thread = 0; thread < threads; ++thread) {
       if (threads > 1) arena.take<char>(kPageBytes);  // Hardware prefetchers stop at a page's end.
       desks_.push_back({BlockWalk(arena, plan.block_rows),

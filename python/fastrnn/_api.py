@@ -8,7 +8,6 @@ from typing import Any
 from ._call import Gradients, Output, read_arguments, run_backward, run_forward
 from ._chunks import ChunkedBackend, read_checkpoint
 from ._cpu import backend
-from ._host import trust_tensors
 from ._layers import Array, Layers
 from ._stack import Stack
 from ._weights import check_weights, trust_weights
@@ -55,7 +54,7 @@ def forward(
     """
     stack = Stack(layers)
     drops = dropout, recurrent_dropout, seed
-    if checkpoint is None and (trust_weights(stack) or trust_tensors(stack)):
+    if checkpoint is None and trust_weights(stack):
         try:
             if save or getattr(x, "nbytes", 0) < _FEW_BYTES:
                 layout, arguments = read_arguments(

@@ -13,7 +13,6 @@ import numpy as np
 
 from ._arrays import HOST, Arrays, NumPyArray, check_usable, is_host_tensor, library_of, type_of
 from ._layers import Array, describe
-from ._stack import Stack
 
 _BLOCK = 1 << 16
 
@@ -140,33 +139,6 @@ class HostArrays:
 
 
 host_arrays = cache(HostArrays)
-
-
-def trust_tensors(stack: Stack) -> bool:
-    """As `trust_weights`, for tensors that NumPy can view as they are."""
-    if not is_host_tensor(first := stack.given[0][0]):
-        return False
-    stack.arrays = arrays = host_arrays("PyTorch", type_of(first))
-    if arrays.rounds:
-        return False
-    view = sys.modules["torch"].Tensor.numpy
-    try:
-        stack.records = [
-            (
-                view(w_ih),
-                view(w_hh),
-                None if b_ih is None else view(b_ih),
-                None if b_hh is None else view(b_hh),
-                None if w_hr is None else view(w_hr),
-                kind,
-                reverse,
-                place,
-            )
-            for w_ih, w_hh, b_ih, b_hh, w_hr, kind, reverse, place in stack.given
-        ]
-    except (RuntimeError, TypeError):
-        return False
-    return True
 
 
 def read_uncast(arrays: Arrays, x: Any) -> Array:

@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
+import sys
 from typing import Any
 
 import numpy as np
 
 from . import _cuda
-from ._arrays import FLOAT_TYPES, HOST, Arrays, device_of, library_of, type_of
+from ._arrays import FLOAT_TYPES, HOST, Arrays, device_of, is_host_tensor, library_of, type_of
 from ._host import host_arrays
 from ._layers import GATES, KINDS, Array, Record, check_activation
 from ._stack import SECOND_HALF, Stack
@@ -18,10 +19,38 @@ _NATIVE = {np.dtype(name): host_arrays("NumPy", name) for name in ("float32", "f
 def trust_weights(stack: Stack) -> bool:
     """Leaves the checks to the CPU kernels, if the first array is one that they can read."""
     first = stack.given[0][0]
-    if type(first) is not np.ndarray or first.ndim != 2 or first.dtype not in _NATIVE:
+    if type(first) is not np.ndarray:
+        return is_host_tensor(first) and _trust_tensors(stack, first)
+    arrays = _NATIVE.get(first.dtype)
+    if arrays is None or first.ndim != 2:
         return False
-    stack.arrays = _NATIVE[first.dtype]
+    stack.arrays = arrays
     return first.flags.c_contiguous
+
+
+def _trust_tensors(stack: Stack, first: Array) -> bool:
+    """Only tensors that NumPy can view as they are."""
+    stack.arrays = arrays = host_arrays("PyTorch", type_of(first))
+    if arrays.rounds:
+        return False
+    view = sys.modules["torch"].Tensor.numpy
+    try:
+        stack.records = [
+            (
+                view(w_ih),
+                view(w_hh),
+                None if b_ih is None else view(b_ih),
+                None if b_hh is None else view(b_hh),
+                None if w_hr is None else view(w_hr),
+                kind,
+                reverse,
+                place,
+            )
+            for w_ih, w_hh, b_ih, b_hh, w_hr, kind, reverse, place in stack.given
+        ]
+    except (RuntimeError, TypeError):
+        return False
+    return True
 
 
 def check_weights(stack: Stack) -> None:
