@@ -86,9 +86,12 @@ constexpr Kernel kKernels[] = {
     {kGated, kHalves, Family::tensor, Link::cluster, 512, 16, 128, 1.6, 0.85},
     {kGated, kHalves, Family::tensor, Link::l2, 512, 16, 64, 2.2, 1},
     {kGated, kSingle, Family::tensor, Link::l2, 512, 32, 64, 2.6, 1},
-    {kGated, kSingle, Family::tensor, Link::l2, 512, 16, 192, 3, 1},
-    {kGated, kHalves, Family::tensor, Link::l2, 1024, 32, 192, 3, 1},
-    {kGated, kSingle, Family::tensor, Link::l2, 1024, 64, 192, 3.6, 1},
+    {kGru, kSingle, Family::tensor, Link::l2, 512, 16, 99, 2.7, 1},
+    {kLstm, kSingle, Family::tensor, Link::l2, 512, 16, 163, 3, 1},
+    {kGru, kHalves, Family::tensor, Link::l2, 1024, 32, 99, 2.7, 1},
+    {kLstm, kHalves, Family::tensor, Link::l2, 1024, 32, 163, 3, 1},
+    {kGru, kSingle, Family::tensor, Link::l2, 1024, 64, 99, 3.1, 1},
+    {kLstm, kSingle, Family::tensor, Link::l2, 1024, 64, 163, 3.6, 1},
 };
 
 }  // namespace fastrnn::cuda

@@ -67,7 +67,7 @@ class Stepper {
     while (++one.step < layer.schedule.steps + Lane::kExtraSteps) {
       multiply(sums_, operands_, Lane::kOperands * from, outer);
       if (Cell::kHasInnerProduct) {
-        run_phase(Phase::open);
+        run_phase(Phase::inner);
         multiply(inner_sums_, inner_operands_, to, inner);
       }
       run_phase(Phase::advance);

@@ -19,25 +19,26 @@ struct ForwardArrays : Recurrence<S> {
 };
 
 template <class S, Form kForm>
-class ForwardLane {
+class ForwardLane : public LanePlace<S, kForm> {
+  using Place = LanePlace<S, kForm>;
+  using Place::has_output, Place::has_unit, Place::in_row, Place::in_state, Place::outputs;
+
  public:
-  using Stored = S;
-  using Value = Sum<S>;
   using Arrays = ForwardArrays<S>;
-  using Cell = CellOf<Value, kForm>;
+  using typename Place::Cell;
+  using typename Place::Value;
 
   static constexpr bool kBackward = false;
   static constexpr int kOperands = 1, kSums = Cell::kGatesFromH, kExtraSteps = 0;
 
-  // Left as loaded, so that nothing waits for the loads until the step is due.
   struct Input {
     Value sums[Cell::kGates];
-    Flags flags;
   };
 
+  // Zeros unless the step counts, apart from `kept`, which is then not stored.
   struct Results {
-    ForwardUnit<Value> unit;
-    Value h, previous_h;
+    Value h, previous_h, inner_operand, kept[kMostKept];
+    bool counts;
   };
 
   // All that changes from step to step.
@@ -45,100 +46,91 @@ class ForwardLane {
     Value h, c;
   } carried;
 
-  FASTRNN_DEVICE ForwardLane(const Arrays& layer, int sequence, int index, bool writes)
-      : unit_(layer.schedule, sequence, index, layer.units, writes),
-        output_(layer.schedule, sequence, index, Cell::outputs(layer), writes),
-        factor_(output_.recurrent_factor(layer)) {
-    carried.h = output_.load_state(layer.initial_h, layer.outputs);
-    carried.c = Cell::kMemory == Memory::c ? unit_.load_state(layer.initial_c, layer.units) : 0;
+  FASTRNN_DEVICE ForwardLane(const Arrays& layer, int sequence, int index)
+      : Place(layer, sequence, index), factor_(this->recurrent_factor(layer)) {
+    carried.h = this->load_state(layer.initial_h, outputs(layer));
+    carried.c = Cell::kMemory == Memory::c ? this->load_state(layer.initial_c, layer.units) : 0;
     FASTRNN_UNROLL
     for (int gate = 0; gate < Cell::kGates; ++gate) {
-      const Value recurrent = load_bias(layer.b_hh, gate, layer);
+      const auto load = [&](const S* bias) {
+        return bias && this->is_unit_ ? widen(bias[gate * layer.units + index]) : 0;
+      };
       const bool apart = Cell::kScalesLastSum && gate == Cell::kGates - 1;
-      biases_[gate] = unit_.invalid ? NAN : load_bias(layer.b_ih, gate, layer);
-      (apart ? last_recurrent_bias_ : biases_[gate]) += recurrent;
+      biases_[gate] = this->invalid_ ? NAN : load(layer.b_ih);
+      (apart ? last_recurrent_bias_ : biases_[gate]) += load(layer.b_hh);
     }
   }
 
+  // What the operand of unit `source` is multiplied by on its way to a sum of `unit`.
   static FASTRNN_DEVICE Value weight(const Arrays& layer, int sum, int unit, int, int source) {
     return layer.weight(sum, unit, source);
   }
 
-  FASTRNN_DEVICE void offer_first(Value (&operands)[kOperands]) const { operands[0] = operand(); }
-
-  FASTRNN_DEVICE Input fetch(const Arrays& layer, int t) const {
+  FASTRNN_DEVICE Input fetch(const Arrays& layer, Row row) const {
     Input input{};
-    if (unit_.has_step(t)) {
-      const Value* const sums =
-          layer.input_sums + unit_.in_row(row(layer, t), Cell::kGates * layer.units);
-      FASTRNN_UNROLL
-      for (int gate = 0; gate < Cell::kGates; ++gate) input.sums[gate] = sums[gate * layer.units];
-    }
-    if (unit_.has_step(t) || output_.has_step(t))
-      input.flags = layer.schedule.flags_at(row(layer, t));
+    if (!has_unit()) return input;
+    const Value* const sums = in_row(layer.input_sums, row, Cell::kGates * layer.units);
+    FASTRNN_UNROLL
+    for (int gate = 0; gate < Cell::kGates; ++gate) input.sums[gate] = sums[gate * layer.units];
     return input;
   }
 
-  FASTRNN_DEVICE Value open(const Arrays& layer, int t, const Input& input,
-                            const Value (&sums)[kSums]) {
-    ForwardUnit<Value> unit = make_unit(layer, input, sums, 0);
-    Value inner;
-    if constexpr (Cell::kProjects) {
-      inner = run_cell(layer, input, unit);
-      store_kept(layer, t, unit);
+  FASTRNN_DEVICE Value inner_operand(const Arrays& layer, const Input& input, Flags flags,
+                                     const Value (&sums)[kSums]) const {
+    ForwardUnit<Value> unit = make_unit(input, flags & layer.restart_flag, sums, 0);
+    if constexpr (Cell::kGatesLastOperand) {
+      return Cell::Equations::gated_state(unit) * factor_;
     } else {
-      inner = Cell::Cell::gated_state(unit) * factor_;
+      return Cell::Equations::forward(unit);
     }
-    if (unit_.has_step(t)) store_inner(layer, t, input.flags & kCounts ? inner : 0);
-    return inner;
   }
 
-  FASTRNN_DEVICE Results advance(const Arrays& layer, const Input& input,
-                                 const Value (&sums)[kSums], Value (&operands)[kOperands],
-                                 Value inner_sum = 0) {
-    const bool counts = input.flags & kCounts, restarts = input.flags & layer.restart_flag;
-    Results results{make_unit(layer, input, sums, inner_sum), 0,
-                    counts && !restarts ? operand() : 0};
-    const Value h = Cell::kProjects ? inner_sum : run_cell(layer, input, results.unit);
-    if (counts) carried.h = results.h = h;
-    operands[0] = operand();
+  FASTRNN_DEVICE Results advance(const Arrays& layer, const Input& input, Flags flags,
+                                 const Value (&sums)[kSums], Value inner_sum) {
+    const bool counts = flags & kCounts, restarts = flags & layer.restart_flag;
+    ForwardUnit<Value> unit = make_unit(input, restarts, sums, inner_sum);
+    const Value h = Cell::apply(layer.kind, [&](auto cell) { return cell.forward(unit); });
+    Results results{0, counts && !restarts ? carried.h * factor_ : 0, 0, {}, counts};
+    FASTRNN_UNROLL
+    for (int i = 0; i < kMostKept; ++i) results.kept[i] = unit.kept[i];
+    if (!counts) return results;
+    if (Cell::kHasInnerProduct) results.inner_operand = inner_operand(layer, input, flags, sums);
+    carried = {results.h = Cell::kProjects ? inner_sum : h, unit.memory};
     return results;
   }
 
-  FASTRNN_DEVICE void store(const Arrays& layer, int t, const Results& results) const {
-    if (!Cell::kProjects) store_kept(layer, t, results.unit);
-    if (output_.has_step(t)) store_output(layer, t, results.h, results.previous_h);
+  FASTRNN_DEVICE void offer(const Results&, Value (&operands)[kOperands]) const {
+    operands[0] = carried.h * factor_;
+  }
+
+  FASTRNN_DEVICE void store(const Arrays& layer, Row row, const Results& results) const {
+    const auto write = [&](S* array, int width, Value value) {
+      if (array) *in_row(array, row, width) = narrow<S>(value);
+    };
+    if (has_output()) {
+      write(layer.y, layer.level_width, results.h);
+      write(layer.y_copy, layer.level_width, results.h);
+      write(layer.previous_h, outputs(layer), results.previous_h);
+    }
+    if (!has_unit()) return;
+    if (Cell::kHasInnerProduct) write(layer.inner_operands, layer.units, results.inner_operand);
+    if constexpr (Cell::kKept > 0) {
+      if (!layer.kept || !results.counts) return;
+      Value* const kept = in_row(layer.kept, row, Cell::kKept * layer.units);
+      FASTRNN_UNROLL
+      for (int i = 0; i < Cell::kKept; ++i) kept[i * layer.units] = results.kept[i];
+    }
   }
 
   FASTRNN_DEVICE void finish(const Arrays& layer) const {
-    if (output_.writes) {
-      layer.final_h[output_.in_state(layer.outputs)] = carried.h;
-      if (layer.last) layer.last[output_.in_state(layer.level_width)] = narrow<S>(carried.h);
-      for (int t = output_.extent; t < output_.steps_with_rows(layer.schedule); ++t)
-        store_output(layer, t, 0, 0);
-    }
-    if (!unit_.writes) return;
-    if (Cell::kMemory == Memory::c) layer.final_c[unit_.in_state(layer.units)] = carried.c;
-    if constexpr (Cell::kHasInnerProduct) {
-      for (int t = unit_.extent; t < unit_.steps_with_rows(layer.schedule); ++t)
-        store_inner(layer, t, 0);
-    }
+    if (has_output()) in_state(layer.final_h, outputs(layer)) = carried.h;
+    if (has_output() && layer.last) in_state(layer.last, layer.level_width) = narrow<S>(carried.h);
+    if (has_unit() && Cell::kMemory == Memory::c) in_state(layer.final_c, layer.units) = carried.c;
   }
 
  private:
-  FASTRNN_DEVICE Row row(const Arrays& layer, int t) const {
-    return unit_.row_of(layer.schedule, t);
-  }
-
-  FASTRNN_DEVICE Value operand() const { return carried.h * factor_; }
-
-  FASTRNN_DEVICE Value load_bias(const S* bias, int gate, const Arrays& layer) const {
-    return unit_.exists && bias ? widen(bias[gate * layer.units + unit_.index]) : 0;
-  }
-
-  FASTRNN_DEVICE ForwardUnit<Value> make_unit(const Arrays& layer, const Input& input,
+  FASTRNN_DEVICE ForwardUnit<Value> make_unit(const Input& input, bool restarts,
                                               const Value (&sums)[kSums], Value inner_sum) const {
-    const bool restarts = input.flags & layer.restart_flag;
     ForwardUnit<Value> unit{};
     FASTRNN_UNROLL
     for (int gate = 0; gate < Cell::kGates; ++gate)
@@ -151,36 +143,6 @@ class ForwardLane {
     return unit;
   }
 
-  FASTRNN_DEVICE Value run_cell(const Arrays& layer, const Input& input, ForwardUnit<Value>& unit) {
-    const Value h = Cell::apply(layer.kind, [&](auto cell) { return cell.forward(unit); });
-    if (Cell::kMemory == Memory::c && input.flags & kCounts) carried.c = unit.memory;
-    return h;
-  }
-
-  FASTRNN_DEVICE void store_kept(const Arrays& layer, int t, const ForwardUnit<Value>& unit) const {
-    if constexpr (Cell::kKept > 0) {
-      if (!layer.kept || !unit_.writes || !unit_.has_step(t)) return;
-      Value* const kept = layer.kept + unit_.in_row(row(layer, t), Cell::kKept * layer.units);
-      FASTRNN_UNROLL
-      for (int i = 0; i < Cell::kKept; ++i) kept[i * layer.units] = unit.kept[i];
-    }
-  }
-
-  FASTRNN_DEVICE void store_output(const Arrays& layer, int t, Value h, Value previous_h) const {
-    if (!output_.writes) return;
-    const Index at = output_.in_row(row(layer, t), layer.level_width);
-    if (layer.y) layer.y[at] = narrow<S>(h);
-    if (layer.y_copy) layer.y_copy[at] = narrow<S>(h);
-    if (layer.previous_h)
-      layer.previous_h[output_.in_row(row(layer, t), Cell::outputs(layer))] = narrow<S>(previous_h);
-  }
-
-  FASTRNN_DEVICE void store_inner(const Arrays& layer, int t, Value inner) const {
-    if (layer.inner_operands && unit_.writes)
-      layer.inner_operands[unit_.in_row(row(layer, t), layer.units)] = narrow<S>(inner);
-  }
-
-  LanePlace unit_, output_;  // The same, unless the layer projects.
   Value factor_;
   Value biases_[Cell::kGates], last_recurrent_bias_ = 0;
 };

@@ -19,15 +19,14 @@ struct Mailboxes {
   char* messages;        // Two for each group.
 };
 
-// `Message` is what a group posts in one step. `kPostedBytes` leaves out its padding.
-template <Link kLink, class Message, int kPostedBytes, int kBlocks, int kThreads>
+// `Message` is what a group posts in one step. `kPostedBytes` leaves out its padding. Mail
+// through the L2 cache is fetched into shared memory, unless `kReadsInPlace`.
+template <Link kLink, class Message, int kPostedBytes, int kBlocks, int kThreads,
+          bool kReadsInPlace = false>
 class Channel {
  public:
   static_assert((kLink == Link::block) == (kBlocks == 1) && sizeof(Message) % 16 == 0);
   static_assert(sizeof(Message) <= kBlocks * Mailboxes::kMostBytesPerBlock);
-
-  // Mail is fetched into shared memory, unless it would crowd out the weights there.
-  static constexpr bool kReadsInPlace = kLink == Link::l2 && sizeof(Message) > 40 << 10;
 
   using Chunk = Pack<std::uint32_t, 4>;
 

@@ -1,9 +1,7 @@
 // The loop of the kernels that keep w_hh on the chip. A family supplies the product.
 #pragma once
 
-#include <utility>
-
-#include "kernels/lanes.cuh"
+#include "kernels/lane_set.cuh"
 #include "kernels/links.cuh"
 
 namespace fastrnn::cuda {
@@ -14,33 +12,6 @@ struct Level {
   Arrays layers[2];
   Mailboxes mailboxes;
 };
-
-template <class Lane, int... kIndices>
-struct LaneSet {
-  static constexpr int kCount = sizeof...(kIndices);
-
-  struct Inputs {
-    typename Lane::Input values[kCount];
-  };
-
-  FASTRNN_DEVICE LaneSet(std::integer_sequence<int, kIndices...>,
-                         const typename Lane::Arrays& layer, int sequence, int first_unit,
-                         bool writes)
-      : lanes{Lane(layer, sequence, first_unit + kIndices, writes)...} {}
-
-  FASTRNN_DEVICE Inputs fetch(const typename Lane::Arrays& layer, int t) const {
-    return {{lanes[kIndices].fetch(layer, t)...}};
-  }
-
-  Lane lanes[kCount];
-};
-
-template <class Lane, int... kIndices>
-FASTRNN_DEVICE LaneSet<Lane, kIndices...> make_lanes(
-    std::integer_sequence<int, kIndices...> indices, const typename Lane::Arrays& layer,
-    int sequence, int first_unit, bool writes) {
-  return {indices, layer, sequence, first_unit, writes};
-}
 
 // Takes one group of sequences from its first step to the last of its longest.
 template <class Lane, class Product>
@@ -53,13 +24,12 @@ FASTRNN_DEVICE void run_group(const typename Lane::Arrays& layer, Product& produ
     const int own = layer.schedule.extent(first_sequence + i);
     extent = own > extent ? own : extent;
   }
-  auto set =
-      make_lanes<Lane>(std::make_integer_sequence<int, kLanes>(), layer,
-                       first_sequence + product.sequence(), product.first_unit(), product.writes());
+  LaneSet<Lane, kLanes> set(layer, first_sequence + product.sequence(), product.first_unit(),
+                            product.writes());
 
   typename Lane::Value operands[kLanes][Lane::kOperands], sums[kLanes][Lane::kSums];
   FASTRNN_UNROLL
-  for (int j = 0; j < kLanes; ++j) set.lanes[j].offer_first(operands[j]);
+  for (int j = 0; j < kLanes; ++j) set.lanes[j].offer({}, operands[j]);
   product.post(operands);
 
   // A load from global memory outlasts a step, so inputs are requested several steps early.
@@ -72,20 +42,14 @@ FASTRNN_DEVICE void run_group(const typename Lane::Arrays& layer, Product& produ
     for (int i = 0; i < kAhead; ++i) {
       if (first + i >= steps) break;
       product.multiply(sums);
-      typename Lane::Results results[kLanes];
-      FASTRNN_UNROLL
-      for (int j = 0; j < kLanes; ++j)
-        results[j] = set.lanes[j].advance(layer, ahead[i].values[j], sums[j], operands[j]);
+      const auto results = set.advance(layer, ahead[i], sums, operands);
       product.post(operands);
-      FASTRNN_UNROLL
-      for (int j = 0; j < kLanes; ++j)
-        set.lanes[j].store(layer, time_of<Lane>(layer, first + i, extent), results[j]);
+      set.store(layer, time_of<Lane>(layer, first + i, extent), results);
       ahead[i] = set.fetch(layer, time_of<Lane>(layer, first + i + kAhead, extent));
     }
   }
   product.channel.collect();  // Every post is collected, which keeps the blocks in step.
-  FASTRNN_UNROLL
-  for (int j = 0; j < kLanes; ++j) set.lanes[j].finish(layer);
+  set.finish(layer);
 }
 
 template <class Lane, class Product>

@@ -2,7 +2,7 @@
 // between one launch and the next.
 #pragma once
 
-#include "kernels/lanes.cuh"
+#include "kernels/lane_set.cuh"
 
 namespace fastrnn::cuda {
 
@@ -28,7 +28,7 @@ struct LaneValues {
   }
 };
 
-enum class Phase { start, open, advance };  // The start only offers the first operands.
+enum class Phase { start, inner, advance };  // The start only offers the first operands.
 
 template <class Lane>
 struct OneStep {
@@ -48,28 +48,28 @@ run_one_step(FASTRNN_ARGUMENT OneStep<Lane> one) {
   const Index i = element_index();
   if (i >= Index{layer.schedule.sequences} * one.width) return;
   const int sequence = static_cast<int>(i / one.width), index = static_cast<int>(i % one.width);
-  Lane lane(layer, sequence, index, true);
-  typename Lane::Value operands[Lane::kOperands], sums[Lane::kSums], inner[1] = {};
+  LaneSet<Lane, 1> set(layer, sequence, index, true);
+  Lane& lane = set.lanes[0];
+  typename Lane::Value operands[1][Lane::kOperands], sums[1][Lane::kSums], inner[1] = {};
   if (one.phase == Phase::start) {
-    lane.offer_first(operands);
+    lane.offer({}, operands[0]);
   } else {
     const int t = time_of<Lane>(layer, one.step, layer.schedule.steps);
-    const typename Lane::Input input = lane.fetch(layer, t);
+    const auto inputs = set.fetch(layer, t);
     lane.carried = one.carried[i];
-    one.sums.load(sums, sequence, index);
+    one.sums.load(sums[0], sequence, index);
     if constexpr (Lane::Cell::kHasInnerProduct) {
-      if (one.phase == Phase::open) {
-        inner[0] = lane.open(layer, t, input, sums);
-        one.carried[i] = lane.carried;
+      if (one.phase == Phase::inner) {
+        inner[0] = lane.inner_operand(layer, inputs.values[0], inputs.flags, sums[0]);
         return one.inner_operands.store(inner, sequence, index);
       }
       one.inner_sums.load(inner, sequence, index);
     }
-    lane.store(layer, t, lane.advance(layer, input, sums, operands, inner[0]));
+    set.store(layer, t, set.advance(layer, inputs, sums, operands, inner[0]));
   }
-  one.operands.store(operands, sequence, index);
+  one.operands.store(operands[0], sequence, index);
   one.carried[i] = lane.carried;
-  if (one.step + 1 == layer.schedule.steps + Lane::kExtraSteps) lane.finish(layer);
+  if (one.step + 1 == layer.schedule.steps + Lane::kExtraSteps) set.finish(layer);
 }
 
 }  // namespace fastrnn::cuda

@@ -54,9 +54,10 @@ class TensorProduct {
   };
 
  public:
-  using Exchange =
-      Channel<kLink, Message, kBlocks * kSequences*(kSliceWords + 1) * 4, kBlocks, kThreads>;
   using Weights = Resident<std::uint32_t, kSlices * kDepthTiles * kTiles * kParts, 128, kThreads>;
+  static constexpr bool kIsCrowded = sizeof(Message) + sizeof(typename Weights::Shared) > 40 << 10;
+  using Exchange = Channel<kLink, Message, kBlocks * kSequences*(kSliceWords + 1) * 4, kBlocks,
+                           kThreads, kLink == Link::l2 && kIsCrowded>;
 
   struct Shared {
     typename Exchange::Shared exchange;
