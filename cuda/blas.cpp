@@ -77,7 +77,7 @@ Blas::Blas(int device, Stream stream, void* workspace) : lock_(mutex), stream_(s
   if (!cublas.create) throw std::runtime_error("cuBLAS has not been loaded");
   handle_ = handle_of(device);
   check(cublas.set_stream(handle_, stream));  // This drops the workspace, so it comes first.
-  check(cublas.set_workspace(handle_, workspace, kWorkspaceBytes));
+  check(cublas.set_workspace(handle_, workspace, kBlasWorkspaceBytes));
 }
 
 void Blas::multiply(void* c, Type type, Index element_bytes, const Operand& a, const Operand& b,

@@ -31,8 +31,6 @@ Operand operand(const S* contiguous, Index rows, Index columns) {
 
 class Blas {
  public:
-  static constexpr Index kWorkspaceBytes = 32 << 20;
-
   static void load(const std::string& path);
 
   // `device` must be current. With a workspace of ours, cuBLAS allocates nothing during a capture.

@@ -29,6 +29,8 @@ class DeviceScope {
   void* previous_context_ = nullptr;
 };
 
+extern const Index kBlasWorkspaceBytes;
+
 int device_count();
 std::string device_name(int device);
 Device describe_device(int device);

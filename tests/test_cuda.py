@@ -11,6 +11,7 @@ import fastrnn
 from fastrnn import Elman
 from gpu import FAMILIES, PATHS, Gpu
 from problems import (
+    GATED,
     assert_close,
     assert_identical,
     draw_problem,
@@ -173,6 +174,13 @@ def test_long_sums_for_the_weights_go_in_pieces(gpu, rows):
     out = fastrnn.forward(x, fastrnn.map_arrays(gpu.tensor, layer))
     gradient = fastrnn.backward(out, x[..., :1] * 10).layers.w_ih.cpu().numpy()
     np.testing.assert_allclose(gradient, rows * 4, rtol=2e-5)
+
+
+@pytest.mark.parametrize("kind", GATED)
+def test_every_weight_of_a_gated_cell_is_summed_in_pieces(gpu, kind):
+    gpu.force("stepwise")
+    problem = make_problem(random_cell(kind, 2, 3, seed=0), 3, 701)
+    assert_close(gpu.solve(problem), problem.exact())
 
 
 def test_errors(gpu):

@@ -43,7 +43,7 @@ class Backward {
 
   void lay_out(Arena& arena) {
     const Index rows = job_.rows;
-    blas_workspace_ = arena.take<char>(Blas::kWorkspaceBytes);
+    blas_workspace_ = arena.take<char>(kBlasWorkspaceBytes);
     dsums_.lay_out(arena, network_,
                    [&](const Layer& layer) { return checked_size(rows, layer.sums()); });
     dinput_sums_.lay_out(arena, network_, [&](const Layer& layer) {

@@ -20,7 +20,7 @@ class Forward {
     const auto lay_out_tape = [&](Arena& arena) { tape_.lay_out(arena, job); };
     if (job.save) job.tape = Arena::place(context.allocate_tape, lay_out_tape);
     Arena::place(context.allocate_scratch, [&](Arena& arena) {
-      blas_workspace_ = arena.take<char>(Blas::kWorkspaceBytes);
+      blas_workspace_ = arena.take<char>(kBlasWorkspaceBytes);
       if (!job.save) lay_out_tape(arena);
       input_sums_.lay_out(arena, network_,
                           [&](const Layer& layer) { return checked_size(job.rows, layer.sums()); });

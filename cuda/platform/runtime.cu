@@ -72,6 +72,8 @@ int largest_cluster(int device, Index shared_bytes) {
 
 }  // namespace
 
+const Index kBlasWorkspaceBytes = 32 << 20;
+
 // The driver's context is put back, and not the runtime's device: a thread with no context reports
 // device 0, and selecting that would create a context there.
 DeviceScope::DeviceScope(int device) {

@@ -1,9 +1,11 @@
-// cuda/runtime.h for the CPU. Its one device is small, so that groups have to take turns.
+// cuda/runtime.h for the CPU. Its one device is just large enough for every kernel.
 #include "runtime.h"
 
 #include <cstring>
 
 namespace fastrnn::cuda {
+
+const Index kBlasWorkspaceBytes = 0;
 
 DeviceScope::DeviceScope(int) {}
 DeviceScope::~DeviceScope() {}

@@ -62,9 +62,6 @@ class DeviceArrays(ABC):
     def scope(self) -> AbstractContextManager[Any]:
         return self._on_device()
 
-    def empty_result(self, shape: Sequence[int]) -> Array:
-        return self.empty(shape, self.value_type)
-
     def _read_list(self, array: NumPyArray, name: str) -> Array:
         if self.is_capturing():
             raise ValueError(
