@@ -1,4 +1,6 @@
 // The extension module fastrnn._native_cuda.
+#include <pybind11/native_enum.h>
+
 #include "bindings/calls.h"
 #include "blas.h"
 
@@ -16,39 +18,43 @@ py::tuple with_type(const DeviceArrays& arrays, Body body) {
 }
 
 void bind_plan(py::module_& module) {
-  py::enum_<Form>(module, "Form")
+  py::native_enum<Form>(module, "Form", "enum.Enum")
       .value("elman", Form::elman)
       .value("gru", Form::gru)
       .value("lstm", Form::lstm)
       .value("gru_reset_before", Form::gru_reset_before)
-      .value("lstm_projected", Form::projected_lstm);
-  py::enum_<Family>(module, "Family")
+      .value("lstm_projected", Form::projected_lstm)
+      .finalize();
+  py::native_enum<Family>(module, "Family", "enum.Enum")
       .value("scalar", Family::scalar)
       .value("tensor", Family::tensor)
-      .value("stepwise", Family::stepwise);
-  py::enum_<Link>(module, "Link")
+      .value("stepwise", Family::stepwise)
+      .finalize();
+  py::native_enum<Link>(module, "Link", "enum.Enum")
       .value("block", Link::block)
       .value("cluster", Link::cluster)
-      .value("l2", Link::l2);
-  py::class_<Device>(module, "Device")
+      .value("l2", Link::l2)
+      .finalize();
+  py::classh<Device>(module, "Device")
       .def(py::init<int, Index, int, bool>(), py::arg("multiprocessors"), py::arg("shared_bytes"),
            py::arg("largest_cluster"), py::arg("cooperative"))
       .def_readwrite("multiprocessors", &Device::multiprocessors);
-  py::class_<Settings>(module, "Settings")
+  py::classh<Settings>(module, "Settings")
       .def(py::init(
                [](Device device, std::optional<Family> family, std::optional<Link> link,
                   std::optional<int> kernel) { return Settings{device, {family, link, kernel}}; }),
            py::arg("device"), py::arg("family") = py::none(), py::arg("link") = py::none(),
            py::arg("kernel") = py::none());
-  py::class_<Kernel>(module, "Kernel")
-      .def("serves", &Kernel::serves)
-      .def_property_readonly("shared_bytes", &Kernel::shared_bytes)
+  py::classh<Kernel>(module, "Kernel")
+      .def("serves", [](const Kernel& self, Form form,
+                        int element_bytes) { return self.serves(form, element_bytes); })
+      .def_property_readonly("shared_bytes", [](const Kernel& self) { return self.shared_bytes(); })
       .def_readonly("family", &Kernel::family)
       .def_readonly("link", &Kernel::link)
       .def_readonly("width", &Kernel::width)
       .def_readonly("blocks", &Kernel::blocks);
-  py::class_<Plan>(module, "Plan")
-      .def_property_readonly("family", &Plan::family)
+  py::classh<Plan>(module, "Plan")
+      .def_property_readonly("family", [](const Plan& self) { return self.family(); })
       .def_readonly("kernel", &Plan::kernel)
       .def_readonly("groups", &Plan::groups);
   module.attr("KERNELS") = std::vector<Kernel>(std::begin(kKernels), std::end(kKernels));
@@ -60,7 +66,7 @@ void bind_plan(py::module_& module) {
 }
 
 void bind_calls(py::module_& module) {
-  py::class_<Saved>(module, "Saved");
+  py::classh<Saved>(module, "Saved");
   module.def("forward", [](const Settings& settings, py::handle library, py::handle arguments,
                            bool batch_first, bool sequences, bool save) {
     const DeviceArrays arrays(library);
