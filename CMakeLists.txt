@@ -57,7 +57,9 @@ install(TARGETS _native DESTINATION fastrnn)
 # A process loads one library of each name, so under its own name libgomp is shared with PyTorch,
 # whichever comes first. auditwheel would rename it, and two pools of threads would fight for cores.
 if(FASTRNN_BUNDLE_LIBGOMP)
-  get_filename_component(libgomp "${OpenMP_gomp_LIBRARY}" REALPATH)
+  execute_process(COMMAND ${CMAKE_CXX_COMPILER} -print-file-name=libgomp.so.1
+                  OUTPUT_VARIABLE libgomp OUTPUT_STRIP_TRAILING_WHITESPACE)
+  get_filename_component(libgomp ${libgomp} REALPATH)
   install(FILES ${libgomp} DESTINATION fastrnn/_libs RENAME libgomp.so.1)
   install(FILES packaging/libgomp.txt DESTINATION fastrnn/_libs)
   set_target_properties(_native PROPERTIES INSTALL_RPATH "$ORIGIN/_libs")
