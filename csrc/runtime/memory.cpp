@@ -129,6 +129,7 @@ class Spares {
 Buffer::Buffer(Index bytes) : bytes_(bytes) {
   if (bytes < kSmallestMapped) {
     start_ = new char[bytes + kCacheLine];  // Several times faster than an aligned allocation.
+    fence_off(data() + bytes, start_ + kCacheLine - data());
     return;
   }
   const Mapping spare = Spares::instance().take(capacity_for(bytes));

@@ -11,7 +11,20 @@
 #include "runtime/isa.h"
 #include "views.h"
 
+#ifdef __SANITIZE_ADDRESS__
+#include <sanitizer/asan_interface.h>
+#endif
+
 namespace fastrnn {
+
+// AddressSanitizer sees only malloc's blocks, and the fences that it is told of.
+#ifdef __SANITIZE_ADDRESS__
+constexpr bool kSanitized = true;
+inline void fence_off(const char* start, Index bytes) { ASAN_POISON_MEMORY_REGION(start, bytes); }
+#else
+constexpr bool kSanitized = false;
+inline void fence_off(const char*, Index) {}
+#endif
 
 struct OutOfMemory : std::bad_alloc {
   const char* what() const noexcept override {
@@ -24,7 +37,7 @@ struct OutOfMemory : std::bad_alloc {
 class Buffer {
  public:
   // Smaller requests are left to malloc, which recycles them well.
-  static constexpr Index kSmallestMapped = 64 << 10;
+  static constexpr Index kSmallestMapped = kSanitized ? 16 << 20 : 64 << 10;
 
   Buffer() = default;
   explicit Buffer(Index bytes);  // Throws std::bad_alloc.
@@ -61,6 +74,10 @@ class Arena {
 
   template <class T>
   T* take(Index count) {
+    if (kSanitized && count > 0 && used_ > 0) {
+      used_ += 2 * kCacheLine;  // The first stays open, since rows are read in whole vectors.
+      if (base_) fence_off(base_ + used_ - kCacheLine, kCacheLine);
+    }
     const Index offset = used_;
     used_ += round_up(checked_size(count, sizeof(T)), kCacheLine);
     return base_ ? reinterpret_cast<T*>(base_ + offset) : nullptr;
