@@ -5,6 +5,7 @@ import pytest
 
 import fastrnn
 from fastrnn import _cpu, _native
+from gpu import Gpu
 
 
 @pytest.fixture(params=["baseline", "avx2", "avx512"])
@@ -34,6 +35,11 @@ def force():
 @pytest.fixture(params=[fastrnn, fastrnn.reference], ids=["kernels", "reference"])
 def module(request):
     return request.param
+
+
+@pytest.fixture(params=["stand_in", "real"])
+def gpu(request, monkeypatch):
+    return Gpu(request.param, monkeypatch)
 
 
 @pytest.fixture

@@ -46,11 +46,6 @@ def device(request, monkeypatch, tiny_pieces):
     return Cpu() if request.param == "cpu" else Gpu(request.param, monkeypatch)
 
 
-@pytest.fixture(params=["stand_in", "real"])
-def gpu(request, monkeypatch):
-    return Gpu(request.param, monkeypatch)
-
-
 @pytest.fixture
 def tiny_pieces(monkeypatch):
     """Cuts small problems as if they were large."""

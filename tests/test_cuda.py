@@ -9,7 +9,7 @@ from fastrnn.bench.workloads import Problem, Workload
 
 import fastrnn
 from fastrnn import Elman
-from gpu import FAMILIES, PATHS, Gpu
+from gpu import FAMILIES, PATHS
 from problems import (
     GATED,
     assert_close,
@@ -20,11 +20,6 @@ from problems import (
     named,
     random_cell,
 )
-
-
-@pytest.fixture(params=["stand_in", "real"])
-def gpu(request, monkeypatch):
-    return Gpu(request.param, monkeypatch)
 
 
 def by_sequence(results):

@@ -9,7 +9,7 @@ from fastrnn._dropout import Dropout
 from fastrnn._stack import Stack
 from fastrnn._weights import check_weights
 from fastrnn.reference.network import NumPyBackend
-from gpu import FAMILIES, Gpu
+from gpu import FAMILIES
 from problems import (
     KINDS,
     assert_close,
@@ -19,11 +19,6 @@ from problems import (
     named,
     random_cell,
 )
-
-
-@pytest.fixture(params=["stand_in", "real"])
-def gpu(request, monkeypatch):
-    return Gpu(request.param, monkeypatch)
 
 
 def forward(gpu, layers, x, *, lengths=None, batch_sizes=None, dropout=None, save=True):

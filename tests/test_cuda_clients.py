@@ -12,16 +12,10 @@ import fastrnn
 from fastrnn import _arrays
 from fastrnn._chunks import sizes
 from fastrnn.torch import _bridges, _kernels
-from gpu import Gpu
 from problems import KINDS, TORCH_KINDS, assert_close, make_problem, named, random_cell
 from torch_problems import assert_same, draw_state, quiet, results, twins
 
 pytestmark = quiet
-
-
-@pytest.fixture(params=["stand_in", "real"])
-def gpu(request, monkeypatch):
-    return Gpu(request.param, monkeypatch)
 
 
 def send_modules_to(gpu):

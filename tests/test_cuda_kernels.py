@@ -5,7 +5,6 @@ import pytest
 
 import fastrnn
 from fastrnn import Bidirectional, Elman
-from gpu import Gpu
 from problems import (
     GATED,
     assert_close,
@@ -17,11 +16,6 @@ from problems import (
 )
 
 TYPES = ["float32", "float64", "float16", "bfloat16"]
-
-
-@pytest.fixture(params=["stand_in", "real"])
-def gpu(request, monkeypatch):
-    return Gpu(request.param, monkeypatch)
 
 
 def check_layer(gpu, kind, type_name, units, lengths):

@@ -2,6 +2,7 @@
 #include <pybind11/native_enum.h>
 
 #include "bindings/calls.h"
+#include "bindings/classes.h"
 #include "blas.h"
 
 namespace fastrnn::cuda {
@@ -35,17 +36,17 @@ void bind_plan(py::module_& module) {
       .value("cluster", Link::cluster)
       .value("l2", Link::l2)
       .finalize();
-  py::classh<Device>(module, "Device")
+  bind_class<Device>(module, "Device")
       .def(py::init<int, Index, int, bool>(), py::arg("multiprocessors"), py::arg("shared_bytes"),
            py::arg("largest_cluster"), py::arg("cooperative"))
       .def_readwrite("multiprocessors", &Device::multiprocessors);
-  py::classh<Settings>(module, "Settings")
+  bind_class<Settings>(module, "Settings")
       .def(py::init(
                [](Device device, std::optional<Family> family, std::optional<Link> link,
                   std::optional<int> kernel) { return Settings{device, {family, link, kernel}}; }),
            py::arg("device"), py::arg("family") = py::none(), py::arg("link") = py::none(),
            py::arg("kernel") = py::none());
-  py::classh<Kernel>(module, "Kernel")
+  bind_class<Kernel>(module, "Kernel")
       .def("serves", [](const Kernel& self, Form form,
                         int element_bytes) { return self.serves(form, element_bytes); })
       .def_property_readonly("shared_bytes", [](const Kernel& self) { return self.shared_bytes(); })
@@ -53,7 +54,7 @@ void bind_plan(py::module_& module) {
       .def_readonly("link", &Kernel::link)
       .def_readonly("width", &Kernel::width)
       .def_readonly("blocks", &Kernel::blocks);
-  py::classh<Plan>(module, "Plan")
+  bind_class<Plan>(module, "Plan")
       .def_property_readonly("family", [](const Plan& self) { return self.family(); })
       .def_readonly("kernel", &Plan::kernel)
       .def_readonly("groups", &Plan::groups);
@@ -66,7 +67,7 @@ void bind_plan(py::module_& module) {
 }
 
 void bind_calls(py::module_& module) {
-  py::classh<Saved>(module, "Saved");
+  bind_class<Saved>(module, "Saved");
   module.def("forward", [](const Settings& settings, py::handle library, py::handle arguments,
                            bool batch_first, bool sequences, bool save) {
     const DeviceArrays arrays(library);
