@@ -29,7 +29,7 @@ pybind11_add_module(_native NO_EXTRAS
   csrc/runtime/isa.cpp
   csrc/runtime/memory.cpp
   csrc/runtime/threads.cpp
-  csrc/schedule.cpp)
+  csrc/cpu/schedule.cpp)
 target_compile_definitions(_native PRIVATE FASTRNN_EMULATE_AVX512=$<BOOL:${FASTRNN_EMULATE_AVX512}>)
 target_link_libraries(_native PRIVATE Threads::Threads $<TARGET_NAME_IF_EXISTS:OpenMP::OpenMP_CXX>)
 

@@ -303,3 +303,10 @@ def test_external_data(tmp_path):
     assert_computes(from_onnx(path), X, *model.run(y))
     with pytest.raises(ValueError, match="external file that was not loaded"):
         from_onnx(onnx.load(path, load_external_data=False))
+
+
+def test_a_file_that_is_no_model_is_named(tmp_path):
+    path = tmp_path / "notes.onnx"
+    path.write_text("not a model")
+    with pytest.raises(ValueError, match=r"notes\.onnx is not an ONNX model"):
+        from_onnx(path)

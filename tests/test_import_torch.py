@@ -175,3 +175,10 @@ def test_no_other_library_is_imported_until_needed():
         print(*{"torch", "keras", "onnx", "tensorflow"} & sys.modules.keys())
     """
     assert run_python(script).split() == []
+
+
+def test_tied_weights_stay_tied():
+    module = nn.GRU(I, H, 2)
+    module.weight_hh_l1 = module.weight_hh_l0
+    first, second = from_torch(module)
+    assert first.w_hh is second.w_hh

@@ -43,6 +43,17 @@ def test_forward(alarm, force, teams, members, lengths):
     assert_close(problem.solve(), problem.exact())
 
 
+def test_a_handlers_own_error_is_not_taken_for_a_bad_argument(alarm):
+    def handler(*_):
+        signal.setitimer(signal.ITIMER_REAL, 0)
+        raise ValueError("from the handler")
+
+    layer = LSTM.random(4, 512)
+    alarm(handler)
+    with pytest.raises(ValueError, match="from the handler"):
+        fastrnn.forward(ENDLESS[:20_000], layer, sequences=False)
+
+
 def test_a_stream_keeps_its_state(alarm):
     stream = fastrnn.Stream([LSTM.random(4, 1024), Elman.random(1024, 1)], 2)
     first = stream.step(ENDLESS[0])

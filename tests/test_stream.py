@@ -1,5 +1,7 @@
 """A stream gives what one call over the whole sequence would."""
 
+import copy
+
 import numpy as np
 import pytest
 
@@ -75,11 +77,46 @@ def test_rows_are_reset_separately(rows, chosen):
     assert_close(named(y=y, state=stream.state), exact(problem))
 
 
+@pytest.mark.parametrize("kind", KINDS)
+def test_a_replay_gives_the_same_bits(isa, force, kind):
+    """Steps sweep the weights in alternating order, and the replay starts with the other."""
+    force(isa=isa)
+    for batch, units in [(1, 40), (1, 48), (2, 100), (1, 150)]:
+        stream = Stream(random_cell(kind, 9, units, seed=0), batch)
+        x = np.random.default_rng(0).standard_normal((5, batch, 9))
+        first = np.stack([stream.step(row) for row in x])
+        stream.reset()
+        assert_identical({"y": np.stack([stream.step(row) for row in x])}, {"y": first})
+
+
+def test_a_call_in_the_middle_of_another_is_refused_and_changes_nothing(monkeypatch):
+    problem = make_problem(one_way_stack(), 4, 2, state=None)
+    stream = Stream(problem.layers, 2)
+    run = stream._kernels.run
+
+    def intrude(x):
+        y = run(x)
+        for call in [
+            stream.reset,
+            lambda: stream.run(x),
+            lambda: stream.step(x[0]),
+            lambda: stream.state,
+        ]:
+            with pytest.raises(RuntimeError, match="in the middle of another call"):
+                call()
+        return y
+
+    monkeypatch.setattr(stream._kernels, "run", intrude)
+    assert_close(named(y=stream.run(problem.x), state=stream.state), exact(problem))
+
+
 def test_one_sequence_needs_no_batch_axis():
     layer, x = LSTM.random(3, 4, seed=0), np.arange(12).reshape(4, 3)
     stream = Stream(layer)
     y = np.vstack([stream.step(x[0].tolist()), stream.run(x[1:])])
     assert_close({"y": y}, {"y": reference.forward(x, layer).y})
+    resumed = Stream(layer, state=fastrnn.forward(x[:2], layer).state)
+    assert_close({"y": resumed.run(x[2:])}, {"y": y[2:]})
 
 
 @pytest.mark.parametrize("type_name", ["float32", "float16", "bfloat16"])
@@ -111,4 +148,8 @@ def test_errors_leave_the_state_alone():
         stream.reset([0, 2])
     with pytest.raises(TypeError, match="expected indices, or 2 booleans"):
         stream.reset([True])
+    with pytest.raises(ValueError, match="if these are flags, pass them as bool"):
+        stream.reset(np.array([1, 1]))
+    with pytest.raises(TypeError, match="cannot be copied"):
+        copy.copy(stream)
     assert (stream.state == 1).all()

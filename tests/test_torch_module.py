@@ -190,3 +190,31 @@ def test_a_restored_model_can_be_quantized():
     quantized = torch.ao.quantization.quantize_dynamic(restore(model), {nn.LSTM})
     assert "Quantized" in repr(quantized)
     torch.testing.assert_close(quantized(X), model(X), rtol=0, atol=0.05)
+
+
+def test_added_attributes_are_checked_and_survive_a_restore():
+    module = fastrnn.torch.GRU(3, 4, checkpoint=8)
+    with pytest.raises(ValueError, match="checkpoint is -3"):
+        module.checkpoint = -3
+    with pytest.raises(ValueError, match=r"recurrent_dropout is 1\.5"):
+        module.recurrent_dropout = 1.5
+    assert fastrnn.torch.accelerate(fastrnn.torch.restore(module)).checkpoint == 8
+
+
+def test_a_subclass_that_permutes_its_state_is_left_alone():
+    class Halved(torch.nn.GRU):
+        def permute_hidden(self, hx, permutation):
+            return hx / 2
+
+    with pytest.warns(UserWarning, match="its own permute_hidden"):
+        assert type(fastrnn.torch.accelerate(Halved(3, 4))) is Halved
+
+
+def test_lengths_and_flags_may_be_reused_before_backward():
+    module, x = fastrnn.torch.LSTM(3, 4), torch.randn(6, 2, 3, requires_grad=True)
+    steps = {"lengths": torch.tensor([6, 4]), "reset": torch.eye(6, 2, dtype=torch.bool)}
+    expected = torch.autograd.grad(module(x, **steps)[0].sum(), x)
+    y, _ = module(x, **steps)
+    for tensor in steps.values():
+        tensor.zero_()
+    torch.testing.assert_close(torch.autograd.grad(y.sum(), x), expected)

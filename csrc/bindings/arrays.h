@@ -10,7 +10,7 @@
 
 #include "bindings/dlpack.h"
 #include "bindings/records.h"
-#include "call.h"
+#include "cpu/call.h"
 
 namespace fastrnn {
 

@@ -105,6 +105,7 @@ void bind_limits(py::module_& module) {
 }  // namespace
 
 PYBIND11_MODULE(_native, module) {
+  py::register_local_exception<Refusal>(module, "RefusalError", PyExc_ValueError);
   bind_plan(module);
   bind_calls(module);
   bind_stream<float>(module, "Float32Stream");

@@ -17,9 +17,12 @@ namespace py = pybind11;
 
 // These checks keep the kernels inside the arrays, whatever is passed. Explaining a refusal to the
 // user is the Python layer's job.
+struct Refusal : py::value_error {
+  using py::value_error::value_error;
+};
+
 inline void require(bool condition, const char* name) {
-  if (!condition)
-    throw py::value_error(std::string(name) + " has an unexpected type, shape or value");
+  if (!condition) throw Refusal(std::string(name) + " has an unexpected type, shape or value");
 }
 
 constexpr Index kAnySize = -1;

@@ -3,8 +3,8 @@
 
 #include <algorithm>
 
+#include "cpu/schedule.h"
 #include "runtime/memory.h"
-#include "schedule.h"
 
 namespace fastrnn {
 

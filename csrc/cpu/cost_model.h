@@ -1,9 +1,9 @@
 // Rough estimates of time, for the planner to choose between ways of running a call.
 #pragma once
 
+#include "cpu/schedule.h"
 #include "network.h"
 #include "runtime/isa.h"
-#include "schedule.h"
 
 namespace fastrnn {
 

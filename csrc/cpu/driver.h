@@ -4,8 +4,8 @@
 #include <functional>
 #include <vector>
 
-#include "call.h"
 #include "cpu/blocks.h"
+#include "cpu/call.h"
 #include "cpu/exchange.h"
 #include "cpu/handover.h"
 #include "cpu/masks.h"

@@ -3,7 +3,7 @@
 
 #include <memory>
 
-#include "call.h"
+#include "cpu/call.h"
 #include "runtime/threads.h"
 
 namespace fastrnn {

@@ -3,7 +3,7 @@
 
 #include <vector>
 
-#include "call.h"
+#include "cpu/call.h"
 #include "cpu/dots.h"
 #include "cpu/exchange.h"
 #include "cpu/pack.h"

@@ -3,7 +3,7 @@
 
 #include <algorithm>
 
-#include "call.h"
+#include "cpu/call.h"
 
 namespace fastrnn {
 

@@ -4,9 +4,9 @@
 #include <optional>
 #include <vector>
 
+#include "cpu/schedule.h"
 #include "network.h"
 #include "runtime/isa.h"
-#include "schedule.h"
 
 namespace fastrnn {
 

@@ -67,10 +67,12 @@ FASTRNN_INLINE void multiply_band(const Product<T>& p, Panels<T> b, Index first,
   const Index tall_tiles = rows - tiles * (height - 1), widest = kWidestTiles[height];
   const Index vectors = ceil_div(p.columns.size(), kLanes<T>);
   const bool prefetches = p.depth >= kShallowestPrefetching && p.prefetcher.has_work();
-  for (Index done = 0; done < vectors; done += widest) {
-    const Index width = std::min(widest, vectors - done);
-    const Index column =
-        p.columns.begin + (p.right_to_left ? vectors - done - width : done) * kLanes<T>;
+  // A tile's width decides the order of its sums, so both sweeps have the same strips.
+  const Index strips = ceil_div(vectors, widest);
+  for (Index strip = 0; strip < strips; ++strip) {
+    const Index skipped = (p.right_to_left ? strips - 1 - strip : strip) * widest;
+    const Index width = std::min(widest, vectors - skipped);
+    const Index column = p.columns.begin + skipped * kLanes<T>;
     for (Index k = 0; k < p.depth; k += kDeepest) {
       const auto run = [&](Index row, Index tile_rows, Index count) FASTRNN_INLINE_LAMBDA {
         strip_kernel<T, kLeft>(tile_rows, width)(

@@ -4,8 +4,8 @@
 
 #include <algorithm>
 
-#include "call.h"
 #include "cpu/blocks.h"
+#include "cpu/call.h"
 #include "cpu/prefetch.h"
 #include "runtime/threads.h"
 #include "simd/vec.h"

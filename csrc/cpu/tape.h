@@ -3,7 +3,7 @@
 
 #include <vector>
 
-#include "call.h"
+#include "cpu/call.h"
 #include "cpu/pack.h"
 #include "cpu/pointwise.h"
 #include "cpu/rows.h"

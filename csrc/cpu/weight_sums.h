@@ -5,7 +5,7 @@
 
 #include <algorithm>
 
-#include "call.h"
+#include "cpu/call.h"
 #include "cpu/pack.h"
 #include "cpu/product.h"
 #include "runtime/threads.h"

@@ -9,6 +9,7 @@ from ._call import Gradients, Output, read_arguments, run_backward, run_forward
 from ._chunks import ChunkedBackend, read_checkpoint
 from ._cpu import backend
 from ._layers import Array, Layers
+from ._native import RefusalError
 from ._stack import Stack
 from ._weights import check_weights, trust_weights
 
@@ -55,19 +56,23 @@ def forward(
     stack = Stack(layers)
     drops = dropout, recurrent_dropout, seed
     if checkpoint is None and trust_weights(stack):
+        layout = None
         try:
             if save or getattr(x, "nbytes", 0) < _FEW_BYTES:
                 layout, arguments = read_arguments(
                     stack, x, state, lengths, mask, reset, batch_first, drops
                 )
                 return run_forward(backend, stack, layout, arguments, sequences, save)
-        except (TypeError, ValueError, AttributeError, IndexError):
-            pass  # The full checks will convert the weights or name the fault.
+        except (TypeError, ValueError, AttributeError, IndexError) as error:
+            # The full checks will convert the weights or name the fault. Once the kernels have
+            # accepted the call, an error is a signal handler's.
+            if layout is not None and not isinstance(error, RefusalError):
+                raise
     check_weights(stack)
     kernels = stack.gpu or backend
     whole = checkpoint is None and (save is True or prod(getattr(x, "shape", ())[:-1]) < _FEW_ROWS)
     if not whole:
-        kernels = ChunkedBackend(kernels, stack.arrays, read_checkpoint(checkpoint), True)
+        kernels = ChunkedBackend(kernels, stack.arrays, read_checkpoint(checkpoint), exports=True)
     layout, arguments = read_arguments(
         stack, x, state, lengths, mask, reset, batch_first, drops, convert=whole
     )

@@ -81,12 +81,12 @@ def library_of(value: Any) -> str | None:
 
 
 @cache
-def _name_of_type(dtype: Any) -> str:
+def name_of_type(dtype: Any) -> str:
     return str(getattr(dtype, "name", dtype)).removeprefix("torch.")
 
 
 def type_of(array: Array) -> str:
-    return _name_of_type(array.dtype)
+    return name_of_type(array.dtype)
 
 
 def device_of(value: Any) -> str:

@@ -6,6 +6,8 @@ from ._call import Arguments, States
 
 MOST_THREADS: int
 
+class RefusalError(ValueError): ...
+
 class Isa(Enum):
     baseline = 0
     avx2 = 1

@@ -2,16 +2,23 @@
 
 from __future__ import annotations
 
-from typing import Any
+import sys
+from collections.abc import Iterator
+from contextlib import AbstractContextManager, contextmanager, nullcontext
+from threading import Lock
+from typing import Any, NoReturn
 
 import numpy as np
 
 from . import _cpu, _native
+from ._call import Arguments
 from ._host import to_numpy
-from ._layers import Array, Layers, positive_integer
+from ._layers import Array, Layers, Record, positive_integer
 from ._layout import layout_of
 from ._stack import ALONE, Stack, state_widths
 from ._weights import check_weights
+
+_BUSY = "this Stream is in the middle of another call; give each thread its own"
 
 
 class Stream:
@@ -26,12 +33,18 @@ class Stream:
         _refuse_lookahead(stack)
         self._arrays = arrays = stack.arrays
         self._shape = positive_integer(batch_size, "batch_size"), stack.records[0][0].shape[1]
-        self._state = [
-            arrays.empty((self._shape[0], width), arrays.state_type)
-            for width in state_widths(stack.records)
-        ]
+        self._lock = Lock()
+        with _outside_inference_mode():
+            self._state = [
+                arrays.empty((self._shape[0], width), arrays.state_type)
+                for width in state_widths(stack.records)
+            ]
         self.state = state
-        self._kernels = _OnGpu(stack, self._state) if stack.gpu else _on_cpu(stack, self._state)
+        with arrays.scope():
+            self._kernels = (_OnGpu if stack.gpu else _OnCpu)(stack, self._state)
+
+    def __reduce__(self) -> NoReturn:
+        raise TypeError("a Stream cannot be copied or pickled; make another with its `state`")
 
     @property
     def batch_size(self) -> int:
@@ -43,7 +56,12 @@ class Stream:
         x = arrays.read(x, "x")
         if x.shape != self._shape:
             return self.step(self._add_batch_axis(x, 0, "[{}, {}]"))[0]
-        y = self._kernels.step(arrays.as_values(x))
+        if not self._lock.acquire(False):  # `_exclusive` would double the time of a small step.
+            raise RuntimeError(_BUSY)
+        try:
+            y = self._kernels.step(arrays.as_values(x))
+        finally:
+            self._lock.release()
         return arrays.export_values(y) if arrays.converts else y
 
     def run(self, x: Array) -> Array:
@@ -51,29 +69,41 @@ class Stream:
         x = self._arrays.read(x, "x")
         if x.shape[1:] != self._shape:
             return self.run(self._add_batch_axis(x, 1, "[T, {}, {}]"))[:, 0]
-        before = [part * 1 for part in self._state]
-        try:
+        with self._exclusive():
             return self._arrays.export_values(self._kernels.run(self._arrays.as_values(x)))
-        except BaseException:  # Ctrl-C leaves some sequences and layers ahead of others.
-            _assign(self._state, before)
-            raise
 
     @property
     def state(self) -> Any:
         """A copy of the state, arranged as the layers are. It can be set, to None as well."""
-        return self._stack.nest_state([self._arrays.export_state(part * 1) for part in self._state])
+        with self._exclusive():
+            copies = [self._arrays.export_state(part * 1) for part in self._state]
+        return self._stack.nest_state(copies)
 
     @state.setter
     def state(self, state: Any) -> None:
-        layout = layout_of((1, *self._shape), self._shape[1], False)
+        parts = (part for part, _ in self._stack.flatten_state(state, "state") if part is not None)
+        unbatched = self.batch_size == 1 and getattr(next(parts, None), "ndim", 2) == 1
+        layout = layout_of((1, *self._shape[unbatched:]), self._shape[1], False)
         given = layout.read_states(state, self._stack, "state")
-        _assign(self._state, [0 if part is None else part for part in given])
+        with self._exclusive():
+            _assign(self._state, [0 if part is None else part for part in given])
 
     def reset(self, rows: Any = None) -> None:
         """Sets the state to zero, for all sequences or for `rows`: indices, or B booleans."""
         chosen = slice(None) if rows is None else self._read_rows(rows)
-        for part in self._state:
-            part[chosen] = 0
+        with self._exclusive():
+            for part in self._state:
+                part[chosen] = 0
+
+    @contextmanager
+    def _exclusive(self) -> Iterator[None]:
+        if not self._lock.acquire(False):
+            raise RuntimeError(_BUSY)
+        try:
+            with self._arrays.scope():
+                yield
+        finally:
+            self._lock.release()
 
     def _read_rows(self, rows: Any) -> Any:
         on_host = rows.tolist() if hasattr(rows, "tolist") else rows
@@ -84,6 +114,10 @@ class Stream:
             raise TypeError(f"rows is {on_host!r}; expected indices, or {count} booleans")
         if (wrong := indices[(indices < -count) | (indices >= count)]).size:
             raise ValueError(f"rows holds {wrong[0]}; expected indices below batch_size = {count}")
+        if len(np.unique(indices)) < len(indices):
+            raise ValueError(
+                f"rows is {on_host!r}, with an index twice; if these are flags, pass them as bool"
+            )
         return indices.tolist()
 
     def _add_batch_axis(self, x: Array, axis: int, expected: str) -> Array:
@@ -111,10 +145,33 @@ def _assign(state: list[Array], values: list[Any]) -> None:
         part[...] = value
 
 
-def _on_cpu(stack: Stack, state: list[Array]) -> _native.Stream:
-    x = np.empty((1, len(state[0]), stack.records[0][0].shape[1]), state[0].dtype)
-    kind = _native.Float32Stream if x.dtype == np.float32 else _native.Float64Stream
-    return kind(_cpu.backend.settings, (x, stack.records, state, None, None, None, None, None))
+def _outside_inference_mode() -> AbstractContextManager[Any]:
+    """A tensor made in PyTorch's inference mode could not be updated outside it."""
+    torch = sys.modules.get("torch")
+    inside = torch is not None and torch.is_inference_mode_enabled()
+    return sys.modules["torch"].inference_mode(False) if inside else nullcontext()
+
+
+def _arguments(x: Array, records: list[Record], state: list[Array]) -> Arguments:
+    return x, records, state, None, None, None, None, None
+
+
+class _OnCpu:
+    """The kernels hold the packed weights, and update the state where it is."""
+
+    def __init__(self, stack: Stack, state: list[Array]) -> None:
+        x = np.empty((1, len(state[0]), stack.records[0][0].shape[1]), state[0].dtype)
+        kind = _native.Float32Stream if x.dtype == np.float32 else _native.Float64Stream
+        self._native = kind(_cpu.backend.settings, _arguments(x, stack.records, state))
+        self._state, self.step = state, self._native.step
+
+    def run(self, x: Array) -> Array:
+        before = [part.copy() for part in self._state]
+        try:
+            return self._native.run(x)
+        except BaseException:  # Ctrl-C leaves some sequences and layers ahead of others.
+            _assign(self._state, before)
+            raise
 
 
 class _OnGpu:
@@ -125,7 +182,7 @@ class _OnGpu:
 
     def __init__(self, stack: Stack, state: list[Array]) -> None:
         self._backend, self._state = stack.gpu, state
-        self._records = [
+        self._records: list[Any] = [
             (*(None if array is None else array * 1 for array in record[:5]), *record[5:])
             for record in stack.records
         ]
@@ -134,7 +191,8 @@ class _OnGpu:
         return self.run(x[None])[0]
 
     def run(self, x: Array) -> Array:
-        arguments = x, self._records, self._state, None, None, None, None, None
+        arguments = _arguments(x, self._records, self._state)
         y, _, finals, _ = self._backend.forward(arguments, False, True, False)
-        _assign(self._state, finals)
+        with self._backend.arrays.scope():
+            _assign(self._state, finals)
         return y

@@ -8,21 +8,11 @@ from __future__ import annotations
 
 from typing import Any
 
-from .._arrays import Arrays
-from .._call import Backend
 from .._layers import positive_integer
 from .backend import ChunkedBackend
 
-__all__ = ["ChunkedBackend", "in_chunks", "read_checkpoint"]
+__all__ = ["ChunkedBackend", "read_checkpoint"]
 
 
 def read_checkpoint(checkpoint: Any) -> int | None:
     return None if checkpoint is None else positive_integer(checkpoint, "checkpoint")
-
-
-def in_chunks(backend: Backend, arrays: Arrays, steps: int | None) -> Backend:
-    """The same results from a back end that keeps states only every `steps` steps.
-
-    Inference needs no `steps`: it is cut wherever the kernels' memory would grow with T.
-    """
-    return ChunkedBackend(backend, arrays, steps)

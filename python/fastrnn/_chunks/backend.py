@@ -33,7 +33,11 @@ class _Saved:
 
 @dataclass(eq=False, slots=True)
 class ChunkedBackend:
-    """A `Backend`. It converts x, mask and reset by the piece, so they may come unconverted."""
+    """The same results as `kernels`, with states kept only every `checkpoint` steps.
+
+    Inference needs no `checkpoint`: it is cut wherever the kernels' memory would grow with T.
+    x, mask and reset are converted by the piece, so they may come unconverted.
+    """
 
     kernels: Backend
     arrays: Arrays

@@ -5,7 +5,7 @@ from __future__ import annotations
 import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
-from typing import Any
+from typing import Any, TypeAlias
 
 from .._arrays import NumPyArray
 from .._host import to_numpy
@@ -16,6 +16,8 @@ _CLASSES = ("RNN", "GRU", "LSTM", "RNNCell", "GRUCell", "LSTMCell")
 _LIBRARIES = ("fastrnn.torch", "torch.nn")  # Where one class derives from the other, ours is first.
 _ARRAYS = ("weight_ih", "weight_hh", "bias_ih", "bias_hh", "weight_hr")
 _STEP = ("__call__", "forward", "permute_hidden", "_update_flat_weights")
+
+_Read: TypeAlias = dict[Any, NumPyArray]  # By tensor, so that tied weights stay tied.
 
 
 def from_torch(module: Any) -> list[Layer]:
@@ -33,13 +35,14 @@ def from_torch(module: Any) -> list[Layer]:
         modules = {f"module[{index}]": item for index, item in enumerate(module)}
     else:
         modules = {"module": module}
-    layers = [layer for where, item in modules.items() for layer in _read_module(item, where)]
+    read: _Read = {}
+    layers = [layer for where, item in modules.items() for layer in _read_module(item, where, read)]
     if len({item.batch_first for item in modules.values() if hasattr(item, "batch_first")}) > 1:
         raise refusal("module", "items that differ in batch_first", "the same value in all")
     return finish(layers)
 
 
-def _read_module(module: Any, where: str) -> list[Layer]:
+def _read_module(module: Any, where: str, read: _Read) -> list[Layer]:
     base = _base_of(module, where)
     refuse_overrides(module, base, _STEP, where)
     for hook in module._forward_hooks.values():
@@ -53,7 +56,9 @@ def _read_module(module: Any, where: str) -> list[Layer]:
         def cell(suffix: str) -> Cell:
             names = [name + suffix for name in _ARRAYS]
             tensors = {name: computed.get(name, getattr(module, name, None)) for name in names}
-            arrays = [_read_tensor(tensor, f"{where}.{name}") for name, tensor in tensors.items()]
+            arrays = [
+                _read_tensor(tensor, f"{where}.{name}", read) for name, tensor in tensors.items()
+            ]
             return cell_of(tuple(arrays), kind, reverse=False)
 
         if base.__name__.endswith("Cell"):
@@ -118,9 +123,11 @@ def _run_weight_hook(hook: Any, module: Any, where: str) -> tuple[str, Any]:
     )
 
 
-def _read_tensor(tensor: Any, name: str) -> NumPyArray | None:
+def _read_tensor(tensor: Any, name: str, read: _Read) -> NumPyArray | None:
     if tensor is None:
         return None
     if tensor.is_meta:
         raise ValueError(f"{name} is on the meta device; expected a tensor with values")
-    return to_numpy(tensor.detach().cpu(), name)
+    if tensor not in read:
+        read[tensor] = to_numpy(tensor.detach().cpu(), name)
+    return read[tensor]

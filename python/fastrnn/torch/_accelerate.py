@@ -18,8 +18,9 @@ from ._modules import GRU, LSTM, RNN, Fused
 
 Model = TypeVar("Model")
 
-_DROP_INS: dict[type, type] = {nn.RNN: RNN, nn.GRU: GRU, nn.LSTM: LSTM}
+_DROP_INS: dict[Any, type] = {nn.RNN: RNN, nn.GRU: GRU, nn.LSTM: LSTM}
 _ADDED = ("recurrent_dropout", "checkpoint")
+_SET_ASIDE = "_fastrnn_checkpoint"  # From `restore` until the next `accelerate`.
 
 
 def accelerate(model: Model) -> Model:
@@ -28,15 +29,20 @@ def accelerate(model: Model) -> Model:
     A subclass keeps its own methods, and reaches the kernels through `super().forward`.
     """
     for path, module in _modules_of(model):
-        if isinstance(module, Fused) or not isinstance(module, tuple(_DROP_INS)):
+        if isinstance(module, Fused) or not isinstance(module, (nn.RNN, nn.GRU, nn.LSTM)):
             continue
-        if taken := [name for name in _ADDED if hasattr(module, name)]:
+        taken = [name for name in _ADDED if hasattr(module, name)]
+        if type(module).permute_hidden not in {kind.permute_hidden for kind in _DROP_INS}:
+            taken.append("permute_hidden")
+        if taken:
             warnings.warn(
                 f"{path or 'model'} stays as it is: fastrnn would misread its own {taken[0]}",
                 stacklevel=2,
             )
         else:
             _change_class(module, _accelerated)
+            if _SET_ASIDE in vars(module):
+                module.checkpoint = vars(module).pop(_SET_ASIDE)
     return model
 
 
@@ -50,7 +56,10 @@ def restore(model: Model) -> Model:
                 "set it to 0 before restoring or scripting the module"
             )
     for module in modules:
+        checkpoint = module.checkpoint
         _change_class(module, _original)
+        if checkpoint:
+            setattr(module, _SET_ASIDE, checkpoint)
         for name in _ADDED:
             module.__dict__.pop(name, None)
         module._init_flat_weights()

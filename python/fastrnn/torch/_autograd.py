@@ -78,6 +78,9 @@ class _Eager(torch.autograd.Function):  # type: ignore[misc]
     @staticmethod
     def forward(ctx: Any, spec: Spec, steps: Steps, *inputs: Tensor) -> tuple[Tensor, ...]:
         outputs, tape = _kernels.forward(spec, steps, inputs, True)
+        if steps.lengths is not None or steps.mask is not None or steps.reset is not None:
+            # Callers reuse these, and may have made them in inference mode.
+            steps = Steps(*(None if tensor is None else tensor.clone() for tensor in steps))
         _save(ctx, spec, steps, inputs, _kernels.handle_for(tape, inputs[0]))
         return tuple(outputs)
 

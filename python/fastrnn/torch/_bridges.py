@@ -11,7 +11,7 @@ import torch
 from torch import Tensor
 
 from .. import _cpu, _cuda
-from .._arrays import Arrays, NumPyArray
+from .._arrays import Arrays, NumPyArray, name_of_type
 from .._call import Backend
 from .._host import host_arrays
 from .._layers import Array
@@ -42,7 +42,7 @@ class CpuBridge:
     def __init__(self, dtype: torch.dtype, as_numpy: bool) -> None:
         self.backend: Backend = _cpu.backend
         self._dtype, self._computed = dtype, torch.promote_types(dtype, torch.float32)
-        self.arrays: Arrays = host_arrays("NumPy", _name_of(self._computed))
+        self.arrays: Arrays = host_arrays("NumPy", name_of_type(self._computed))
         self._export = _to_numpy if as_numpy else torch.to_dlpack
         self.tensor = torch.from_numpy if dtype is self._computed else self._rounded
 
@@ -81,7 +81,7 @@ class CpuBridge:
 
 class CudaBridge:
     def __init__(self, device: str, dtype: torch.dtype) -> None:
-        backend = _cuda.backend_for("PyTorch", device, _name_of(dtype))
+        backend = _cuda.backend_for("PyTorch", device, name_of_type(dtype))
         self.backend: Backend = backend
         self.arrays: Arrays = backend.arrays
         self.tensor: Callable[[Array], Tensor] = backend.arrays.export_values
@@ -109,10 +109,6 @@ class CudaBridge:
 def _to_numpy(tensor: Tensor) -> NumPyArray:
     """`Tensor.numpy` would forbid resizing the storage for ever, and sharding does that."""
     return np.from_dlpack(tensor.detach())
-
-
-def _name_of(dtype: torch.dtype) -> str:
-    return str(dtype).removeprefix("torch.")
 
 
 @cache

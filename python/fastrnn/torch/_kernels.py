@@ -9,7 +9,7 @@ import torch
 from torch import Tensor
 
 from .._call import Arguments, States
-from .._chunks import in_chunks
+from .._chunks import ChunkedBackend
 from .._dropout import Dropout
 from .._layers import Bidirectional, cell_of
 from .._layout import layout_of
@@ -26,7 +26,7 @@ def forward(spec: Spec, steps: Steps, inputs: Tensors, save: bool) -> tuple[list
     bridge = bridge_for(x.device, x.dtype, chunked)
     backend = bridge.backend
     if chunked:
-        backend = in_chunks(backend, bridge.arrays, spec.checkpoint)
+        backend = ChunkedBackend(backend, bridge.arrays, spec.checkpoint)
     arguments = _arguments(bridge, spec, steps, inputs)
     try:
         y, _, finals, saved = backend.forward(arguments, spec.batch_first, True, save)

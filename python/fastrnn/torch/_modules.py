@@ -38,8 +38,14 @@ class Fused(nn.RNNBase):  # type: ignore[misc]
         **kwargs: Any,
     ) -> None:
         super().__init__(*args, **kwargs)
-        self.recurrent_dropout = read_probability(recurrent_dropout, "recurrent_dropout")
-        self.checkpoint = read_checkpoint(checkpoint)
+        self.recurrent_dropout, self.checkpoint = recurrent_dropout, checkpoint
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        if name == "recurrent_dropout":
+            value = read_probability(value, name)
+        elif name == "checkpoint":
+            value = read_checkpoint(value)
+        super().__setattr__(name, value)
 
     def forward(
         self,

@@ -14,6 +14,7 @@ from typing import Any
 import numpy as np
 import onnx
 import onnx.inliner
+from google.protobuf.message import DecodeError
 from onnx.reference import ReferenceEvaluator
 
 from ..._arrays import NumPyArray
@@ -32,7 +33,10 @@ def load(path_or_model: Any) -> Any:
     """The model with its functions inlined and its shapes inferred. The original is left alone."""
     model = path_or_model
     if isinstance(model, (str, os.PathLike)):
-        model = onnx.load(model)
+        try:
+            model = onnx.load(model)
+        except DecodeError:
+            raise ValueError(f"{model} is not an ONNX model, or is damaged") from None
     elif not isinstance(model, onnx.ModelProto):
         raise TypeError(f"path_or_model is {describe(model)}; expected a path or onnx.ModelProto")
     if model.functions:

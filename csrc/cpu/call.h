@@ -4,10 +4,10 @@
 #include <vector>
 
 #include "cpu/plan.h"
+#include "cpu/schedule.h"
 #include "dropout.h"
 #include "network.h"
 #include "runtime/memory.h"
-#include "schedule.h"
 
 namespace fastrnn {
 
