@@ -151,6 +151,7 @@ Buffer& Buffer::operator=(Buffer&& other) noexcept {
 }
 
 Buffer::~Buffer() {
+  lift_fences(start_, capacity_);
   if (capacity_ == 0) {
     delete[] start_;
   } else if (capacity_ <= kMostKept) {

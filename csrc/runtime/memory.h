@@ -21,9 +21,11 @@ namespace fastrnn {
 #ifdef __SANITIZE_ADDRESS__
 constexpr bool kSanitized = true;
 inline void fence_off(const char* start, Index bytes) { ASAN_POISON_MEMORY_REGION(start, bytes); }
+inline void lift_fences(char* start, Index bytes) { ASAN_UNPOISON_MEMORY_REGION(start, bytes); }
 #else
 constexpr bool kSanitized = false;
 inline void fence_off(const char*, Index) {}
+inline void lift_fences(char*, Index) {}
 #endif
 
 struct OutOfMemory : std::bad_alloc {
