@@ -2,7 +2,6 @@
 #pragma once
 
 #include <cstdint>
-#include <numeric>
 #include <vector>
 
 #include "bindings/arrays.h"
@@ -26,15 +25,10 @@ struct Settings {
 inline bool is_single(const Arguments& arguments) { return holds<float>(arguments.x()); }
 
 inline Batch read_packed_batch(const Arguments& arguments, Index rows) {
-  const View<std::int64_t, 1> sizes(arguments.batch_sizes(), "batch_sizes");
-  const std::int64_t *const begin = sizes.data, *const end = begin + sizes.shape[0];
-  require(begin != end && std::is_sorted(begin, end, std::greater()) && end[-1] >= 0 &&
-              *begin <= rows && arguments.lengths().is_none() && arguments.mask().is_none() &&
-              arguments.reset().is_none(),
-          "batch_sizes");
-  checked_size(end - begin + 1, *begin);
-  require(std::accumulate(begin, end, Index{0}) == rows, "batch_sizes");
-  return {end - begin, *begin, nullptr, {}, {}, begin};
+  const View<std::int64_t, 1> view(arguments.batch_sizes(), "batch_sizes");
+  const BatchSizes sizes = arguments.checked({view.data, view.shape[0]}, rows);
+  checked_size(sizes.steps + 1, sizes.sequences());
+  return {sizes.steps, sizes.sequences(), nullptr, {}, {}, sizes.sizes};
 }
 
 inline Batch read_batch(const Arguments& arguments, Index steps, Index sequences) {

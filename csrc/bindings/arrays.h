@@ -16,11 +16,6 @@ namespace fastrnn {
 
 using NumPy = py::detail::npy_api;
 
-inline const DlTensor* as_tensor(py::handle object) {
-  if (!PyCapsule_IsValid(object.ptr(), DlTensor::kCapsuleName)) return nullptr;
-  return static_cast<const DlTensor*>(PyCapsule_GetPointer(object.ptr(), DlTensor::kCapsuleName));
-}
-
 // Whether it is a plain array of this type. Only floating-point ones may be capsules.
 template <class T>
 bool holds(py::handle object) {

@@ -8,7 +8,7 @@ namespace fastrnn {
 // The layout of DLPack's DLTensor, which is what a capsule of this name starts with.
 struct DlTensor {
   static constexpr const char* kCapsuleName = "dltensor";
-  static constexpr std::int32_t kCpu = 1, kPinned = 3;  // Device types.
+  static constexpr std::int32_t kCpu = 1, kCuda = 2, kPinned = 3, kManaged = 13;  // Device types.
   enum Code : std::uint8_t { kInt = 0, kUnsigned = 1, kFloat = 2, kBFloat = 4, kBool = 6 };
 
   char* data;

@@ -8,8 +8,10 @@
 #include <optional>
 #include <string>
 
+#include "bindings/dlpack.h"
 #include "dropout.h"
 #include "network.h"
+#include "packed.h"
 
 namespace fastrnn {
 
@@ -23,6 +25,12 @@ struct Refusal : py::value_error {
 
 inline void require(bool condition, const char* name) {
   if (!condition) throw Refusal(std::string(name) + " has an unexpected type, shape or value");
+}
+
+// Null unless it is a DLPack capsule.
+inline const DlTensor* as_tensor(py::handle object) {
+  if (!PyCapsule_IsValid(object.ptr(), DlTensor::kCapsuleName)) return nullptr;
+  return static_cast<const DlTensor*>(PyCapsule_GetPointer(object.ptr(), DlTensor::kCapsuleName));
 }
 
 constexpr Index kAnySize = -1;
@@ -83,6 +91,12 @@ class Arguments {
   py::handle mask() const { return items_[4]; }
   py::handle reset() const { return items_[5]; }
   py::handle batch_sizes() const { return items_[6]; }
+
+  BatchSizes checked(BatchSizes sizes, Index rows) const {
+    require(sizes.describe(rows) && lengths().is_none() && mask().is_none() && reset().is_none(),
+            "batch_sizes");
+    return sizes;
+  }
 
   // `read_seed(object)` returns the seed as a number.
   template <class ReadSeed>

@@ -5,6 +5,7 @@
 #include <numeric>
 
 #include "cpu/tiling.h"
+#include "packed.h"
 
 namespace fastrnn {
 namespace {
@@ -82,10 +83,9 @@ Schedule::Schedule(const Batch& batch) : steps_(batch.steps), sequences_(batch.s
 void Schedule::add_packed(const std::int64_t* batch_sizes) {
   step_rows_.resize(steps_);
   std::exclusive_scan(batch_sizes, batch_sizes + steps_, step_rows_.begin(), Index{0});
-  for (Index sequence = 0, length = steps_; sequence < sequences_; ++sequence) {
-    while (batch_sizes[length - 1] <= sequence) --length;
+  BatchSizes{batch_sizes, steps_}.for_each_length([&](Index sequence, Index length) {
     runs_.push_back({sequence, 0, length, true, true, false});
-  }
+  });
 }
 
 void Schedule::add_sequence(const Batch& batch, Index sequence) {

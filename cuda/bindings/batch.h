@@ -4,9 +4,7 @@
 #include <pybind11/numpy.h>
 
 #include <algorithm>
-#include <functional>
 #include <limits>
-#include <numeric>
 
 #include "bindings/device_arrays.h"
 #include "engine.h"
@@ -26,21 +24,18 @@ inline Sizes shape_over_time(const Batch& batch, Index width, bool as_stored = f
 }
 
 inline Batch read_packed_steps(Steps& steps, const Arguments& arguments, Index rows) {
-  require(py::isinstance<HostIntegers>(arguments.batch_sizes()) && arguments.lengths().is_none() &&
-              arguments.mask().is_none() && arguments.reset().is_none(),
-          "batch_sizes");
-  const auto sizes = py::reinterpret_borrow<HostIntegers>(arguments.batch_sizes());
-  const std::int64_t *const begin = sizes.data(), *const end = begin + sizes.size();
-  require(sizes.ndim() == 1 && begin != end && sizes.size() <= kLargestAxis &&
-              std::is_sorted(begin, end, std::greater()) && end[-1] >= 0 && *begin <= rows &&
-              std::accumulate(begin, end, Index{0}) == rows,
-          "batch_sizes");
-  int length = sizes.size();
-  for (Index sequence = 0; sequence < *begin; ++sequence) {
-    while (begin[length - 1] <= sequence) --length;
-    steps.host_lengths.push_back(length);
-  }
-  return {static_cast<int>(sizes.size()), static_cast<int>(*begin), rows, false, true, true, false};
+  require(py::isinstance<HostIntegers>(arguments.batch_sizes()), "batch_sizes");
+  const auto array = py::reinterpret_borrow<HostIntegers>(arguments.batch_sizes());
+  require(array.ndim() == 1 && array.size() <= kLargestAxis, "batch_sizes");
+  const BatchSizes sizes = arguments.checked({array.data(), array.size()}, rows);
+  sizes.for_each_length([&](Index, Index length) { steps.host_lengths.push_back(length); });
+  return {static_cast<int>(sizes.steps),
+          static_cast<int>(sizes.sequences()),
+          rows,
+          false,
+          true,
+          true,
+          false};
 }
 
 inline Batch read_padded_steps(Steps& steps, const Arguments& arguments, const DeviceArrays& arrays,

@@ -112,6 +112,7 @@ py::tuple backward(const Saved& saved, const DeviceArrays& arrays, py::handle dy
   const Network& network = job.network;
   require(saved.type == kTypeOf<S> && job.device == arrays.index(), "saved");
   const States given(dstates);
+  given.require_fits(network);
   BackwardCall<S> call{};
   call.dy = arrays.read<S>(dy, shape_over_time(job, network.width(network.levels())), "dy",
                            job.batch_first);

@@ -86,11 +86,10 @@ class DeviceArrays {
 
  private:
   const DlTensor& open(py::handle capsule, const char* name) const {
-    require(PyCapsule_IsValid(capsule.ptr(), DlTensor::kCapsuleName), name);
-    const auto& tensor =
-        *static_cast<const DlTensor*>(PyCapsule_GetPointer(capsule.ptr(), DlTensor::kCapsuleName));
-    require(is_device_memory(tensor.device_type) && tensor.device_index == index_, name);
-    return tensor;
+    const DlTensor* const tensor = as_tensor(capsule);
+    require(tensor && is_device_memory(tensor->device_type) && tensor->device_index == index_,
+            name);
+    return *tensor;
   }
 
   py::handle python_;

@@ -5,6 +5,7 @@
 #include <limits>
 #include <stdexcept>
 
+#include "bindings/dlpack.h"
 #include "runtime.h"
 
 namespace fastrnn::cuda {
@@ -105,8 +106,7 @@ Device describe_device(int device) {
 }
 
 bool is_device_memory(int dlpack_device_type) {
-  constexpr int kCuda = 2, kManaged = 13;
-  return dlpack_device_type == kCuda || dlpack_device_type == kManaged;
+  return dlpack_device_type == DlTensor::kCuda || dlpack_device_type == DlTensor::kManaged;
 }
 
 void clear(void* memory, Index bytes, Stream stream) {
