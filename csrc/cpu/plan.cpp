@@ -50,8 +50,10 @@ Index choose_group_size(const Network& network, Index runs, int teams, bool trai
 
 // A block's input and output take half of the L2 cache, as long as that leaves enough rows to pay
 // for fetching the weights and updating their gradients.
-Index choose_block_rows(Index row_bytes, Index l2_bytes) {
-  return std::clamp<Index>(l2_bytes / (4 * row_bytes), 192, 384);
+Index choose_block_rows(const Network& network, Index element_bytes, Index l2_bytes) {
+  Index widest = network.widest();
+  for (const Layer& layer : network.layers()) widest = std::max(widest, layer.sums());
+  return std::clamp<Index>(l2_bytes / (4 * widest * element_bytes), 192, 384);
 }
 
 }  // namespace
@@ -74,7 +76,7 @@ Plan make_plan(const Network& network, const Schedule& schedule, Index element_b
   const Index group_size = overrides.group_size.value_or(
       choose_group_size(network, schedule.runs(), plan.teams, training));
   const Index block_rows =
-      overrides.block_rows.value_or(choose_block_rows(row_bytes, machine.l2_bytes));
+      overrides.block_rows.value_or(choose_block_rows(network, element_bytes, machine.l2_bytes));
   plan.group_size = std::clamp<Index>(schedule.runs(), 1, group_size);
   plan.block_rows = std::max(std::min(block_rows, schedule.rows()), plan.group_size);
   plan.prefetch = overrides.prefetch.value_or(schedule.rows() > 4 * machine.l2_bytes / row_bytes);
