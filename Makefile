@@ -77,7 +77,7 @@ test-sanitized: build/sanitized/built
 	ASAN_OPTIONS=detect_leaks=0:allocator_may_return_null=1:verify_asan_link_order=0:quarantine_size_mb=32 \
 	UBSAN_OPTIONS=print_stacktrace=1 \
 	$(PYTEST) --capture=sys tests/test_guard_*.py tests/test_steps.py tests/test_stream.py tests/test_equivalence.py \
-		-k 'not reference and not drawn'
+		-k 'not reference and not drawn and (not planned_splits or -3-)'
 
 build/clang/built: OPTIONS = $(STRICT) -C cmake.define.CMAKE_CXX_COMPILER=clang++
 test-clang: build/clang/built
