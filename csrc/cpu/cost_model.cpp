@@ -12,7 +12,7 @@ constexpr double kPointwiseCycles = 20;      // Per vector of sums: the activati
 constexpr double kStepCycles = 150;          // The latency of one step, however small.
 constexpr double kL2BytesPerCycle = 30, kL3BytesPerCycle = 16;
 constexpr double kPeerBytesPerCycle = 3;  // Reading what another core has just written.
-constexpr double kMeetingCycles = 800;
+constexpr double kMeetingCycles = 1200;   // Between those of cores with and without a common L3.
 constexpr double kStartCycles = 30'000, kStartCyclesPerThread = 1'000;
 
 }  // namespace
