@@ -15,6 +15,9 @@ sys.modules["openvino_telemetry"] = None  # type: ignore[assignment]
 
 import openvino  # noqa: E402
 
+# A Core that is freed unmaps the signal stack that it set, and the next signal kills the process.
+_CORE = openvino.Core()
+
 
 def contenders(problem: Problem, threads: int, skips_padding: bool) -> Iterator[Contender]:
     if problem.workload.dtype != "float32":
@@ -32,6 +35,5 @@ def contenders(problem: Problem, threads: int, skips_padding: bool) -> Iterator[
 
 def compile_model(model: bytes, threads: int) -> Any:
     """With lengths OpenVINO loops over steps. Only the padded batch gets its fused node."""
-    core = openvino.Core()
     options = {"INFERENCE_PRECISION_HINT": "f32", "INFERENCE_NUM_THREADS": threads}
-    return core.compile_model(core.read_model(model), "CPU", options)
+    return _CORE.compile_model(_CORE.read_model(model), "CPU", options)
