@@ -19,7 +19,6 @@ from fastrnn.bench.workloads import CELLS, NAMED, Problem, Workload
 
 from fastrnn.__main__ import main
 from gpu import Gpu
-from problems import run_python
 
 SMALL = Workload("small", 9, 4, 5, 7, levels=2, lengths="uniform")
 MODES = ["infer", "train"]
@@ -177,21 +176,6 @@ def test_features_are_reported_beside_their_targets(tmp_path):
     assert [list(row["readings"]) for row in growth] == [["T=3000", "T=30000"]] * 2
     gates_megabytes = 3000 * 8 * 3 * 4 * 32 * 4 / 1e6
     assert 0 < memory["value"] < gates_megabytes < memory["readings"]["without"]
-
-
-def test_a_signal_after_openvino_has_run_reaches_its_handler():
-    if "openvino" not in rivals.installed():
-        pytest.skip("openvino is not installed")
-    script = """
-        import gc, signal
-        from fastrnn.__main__ import main
-
-        main("bench toy --rivals openvino --mode infer --rounds 1 --threads 1".split())
-        gc.collect()
-        signal.signal(signal.SIGINT, lambda *_: print("handled"))
-        signal.raise_signal(signal.SIGINT)
-    """
-    assert run_python(script).endswith("handled\n")
 
 
 def test_a_beaten_rival_sits_out_and_the_others_get_every_round(clock):

@@ -84,7 +84,10 @@ class Exchange {
       for (Index gate = 0; gate < p.depth; gate += width_)
         sum_over({gate + own.begin, gate + own.end}, spans, gate == 0);
     };
-    if (own.size() == 0) return collect(), sum_over({0, p.depth}, columns, true);
+    // Weights that fill the L2 cache gain more from one sweep, which the next step can reverse.
+    constexpr Index kMostBytes = 256 << 10;
+    if (own.size() == 0 || p.depth * columns.size() * Index{sizeof(T)} > kMostBytes)
+      return collect(), sum_over({0, p.depth}, columns, true);
     const auto [early, late] = columns.halves(2 * kLineElements<T>);
     sum_over_own(early);
     // The others have probably posted by now. Fetched any sooner, their lines would cross twice.

@@ -36,6 +36,12 @@ class Spans {
     for (int i = 0; i < count_; ++i) body(spans_[right_to_left ? count_ - 1 - i : i]);
   }
 
+  Index size() const {
+    Index total = 0;
+    for_each(false, [&](Range span) { total += span.size(); });
+    return total;
+  }
+
   // Two parts of about the same size. A single span is cut at a multiple of `unit`.
   std::pair<Spans, Spans> halves(Index unit) const {
     if (count_ == 1) {
