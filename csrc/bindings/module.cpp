@@ -111,6 +111,10 @@ PYBIND11_MODULE(_native, module) {
   bind_stream<float>(module, "Float32Stream");
   bind_stream<double>(module, "Float64Stream");
   bind_limits(module);
+  module.def("empty_bytes", [](Index count) {
+    require(count >= 0, "count");
+    return NewArray<std::uint8_t>{count}.array;
+  });
   module.attr("MOST_THREADS") = kMostThreads;
   module.def("thread_limit", thread_limit);
   module.def("set_thread_limit", [](int threads) {

@@ -7,10 +7,12 @@ import sys
 from collections.abc import Iterable, Sequence
 from contextlib import AbstractContextManager
 from functools import cache
+from math import prod
 from typing import Any
 
 import numpy as np
 
+from . import _native
 from ._arrays import HOST, Arrays, NumPyArray, check_usable, is_host_tensor, library_of, type_of
 from ._layers import Array, describe
 
@@ -114,7 +116,9 @@ class HostArrays:
         return a + b
 
     def empty(self, shape: Sequence[int], type_name: str) -> NumPyArray:
-        return np.empty(shape, type_name)
+        """In the kernels' recycled memory: a long array's fresh pages are slow to touch."""
+        dtype = np.dtype(type_name)
+        return _native.empty_bytes(prod(shape) * dtype.itemsize).view(dtype).reshape(shape)
 
     def empty_rounded(self, shape: Sequence[int]) -> Array:
         """An uninitialised array of the layers' half type and library."""
