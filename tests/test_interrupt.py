@@ -43,6 +43,17 @@ def test_forward(alarm, force, teams, members, lengths):
     assert_close(problem.solve(), problem.exact())
 
 
+@pytest.mark.parametrize(("teams", "members"), [(2, 1), (1, 2)])
+def test_backward_can_be_stopped_and_run_again(alarm, force, teams, members):
+    force(teams=teams, members=members)
+    out = fastrnn.forward(ENDLESS[:3000], LSTM.random(4, 512), sequences=False)
+    before = fastrnn.backward(out, dlast=out.last).layers.w_hh
+    alarm(ctrl_c)
+    with pytest.raises(KeyboardInterrupt):
+        fastrnn.backward(out, dlast=out.last)
+    np.testing.assert_array_equal(fastrnn.backward(out, dlast=out.last).layers.w_hh, before)
+
+
 def test_a_handlers_own_error_is_not_taken_for_a_bad_argument(alarm):
     def handler(*_):
         signal.setitimer(signal.ITIMER_REAL, 0)
