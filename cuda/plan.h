@@ -14,6 +14,9 @@ struct Device {
   Index shared_bytes;  // The most that one block can have.
   int largest_cluster;
   bool cooperative;  // Whether a launch can guarantee that all its blocks run at once.
+  int architecture = 0;  // What the code that runs on it was compiled for: 90 for sm_90.
+  // Whether they multiply half types at least eight times as fast as its other units do float32.
+  bool fast_tensor_cores = false;
 };
 
 // One layer, or the two directions of a level if they have the same form.
@@ -26,6 +29,7 @@ struct Shape {
 struct Plan {
   std::optional<int> kernel;  // An index into kKernels, or none to go step by step.
   Index groups = 0;           // For each direction, in the launch. They take any others in turn.
+  bool fuses_input = false;   // Whether the kernel multiplies x by w_ih itself.
 
   Family family() const { return kernel ? kKernels[*kernel].family : Family::stepwise; }
 };

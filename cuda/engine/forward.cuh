@@ -107,6 +107,9 @@ class Forward {
             weights.b_ih,
             weights.b_hh,
             input_sums_[layer],
+            tape_.inputs[layer.level] ? tape_.inputs[layer.level] : call_.x,
+            weights.w_ih,
+            static_cast<int>(layer.inputs),
             initial.h,
             initial.c,
             final.h,
@@ -125,7 +128,7 @@ class Forward {
   Stream stream_;
   Tape<S> tape_;
   char* blas_workspace_;
-  LevelScratch<Sum<S>> input_sums_;
+  LevelScratch<S> input_sums_;
   RecurrenceLauncher<S, ForwardLane> launcher_;
 };
 

@@ -9,7 +9,9 @@ namespace fastrnn::cuda {
 template <class S>
 struct ForwardArrays : Recurrence<S> {
   const S *b_ih, *b_hh;
-  const Sum<S>* input_sums;
+  const S* input_sums;  // Null if the kernel makes them from the next three.
+  const S *x, *w_ih;
+  int inputs;
   const Sum<S>*initial_h, *initial_c;
   Sum<S>*final_h, *final_c;
   S *y, *y_copy, *last;
@@ -69,9 +71,10 @@ class ForwardLane : public LanePlace<S, kForm> {
   FASTRNN_DEVICE Input fetch(const Arrays& layer, Row row) const {
     Input input{};
     if (!has_unit()) return input;
-    const Value* const sums = in_row(layer.input_sums, row, Cell::kGates * layer.units);
+    const S* const sums = in_row(layer.input_sums, row, Cell::kGates * layer.units);
     FASTRNN_UNROLL
-    for (int gate = 0; gate < Cell::kGates; ++gate) input.sums[gate] = sums[gate * layer.units];
+    for (int gate = 0; gate < Cell::kGates; ++gate)
+      input.sums[gate] = widen(sums[gate * layer.units]);
     return input;
   }
 

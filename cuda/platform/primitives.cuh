@@ -13,6 +13,13 @@
 
 namespace fastrnn::cuda {
 
+// What this code is being compiled for: 90 for sm_90, and 0 in the pass for the host.
+#ifdef __CUDA_ARCH__
+constexpr int kArchitecture = __CUDA_ARCH__ / 10;
+#else
+constexpr int kArchitecture = 0;
+#endif
+
 FASTRNN_DEVICE int thread_index() { return threadIdx.x; }
 FASTRNN_DEVICE int block_index() { return blockIdx.x; }
 FASTRNN_DEVICE int block_count() { return gridDim.x; }

@@ -55,14 +55,18 @@ void permit(const void* kernel, const Grid& grid) {
 
 __global__ void placeholder() {}
 
+int compiled_architecture() {
+  cudaFuncAttributes compiled;
+  check(cudaFuncGetAttributes(&compiled, reinterpret_cast<const void*>(placeholder)),
+        "load kernels for this GPU; build with its architecture in CUDAARCHS");
+  return compiled.ptxVersion;
+}
+
 // Asks about blocks that each fill a multiprocessor, as the largest kernels do.
 int largest_cluster(int device, Index shared_bytes) {
   constexpr int kWanted = 16;
   const auto kernel = reinterpret_cast<const void*>(placeholder);
-  cudaFuncAttributes compiled;
-  check(cudaFuncGetAttributes(&compiled, kernel),
-        "load kernels for this GPU; build with its architecture in CUDAARCHS");
-  if (compiled.ptxVersion < 90 || !attribute(cudaDevAttrClusterLaunch, device)) return 1;
+  if (!attribute(cudaDevAttrClusterLaunch, device)) return 1;
   permit(kernel, {kWanted, 1, 256, shared_bytes, kWanted});
   const cudaLaunchConfig_t config{dim3(kWanted), dim3(256), static_cast<size_t>(shared_bytes),
                                   nullptr,       nullptr,   0};
@@ -99,9 +103,16 @@ std::string device_name(int device) {
 Device describe_device(int device) {
   const DeviceScope scope(device);
   const Index shared_bytes = attribute(cudaDevAttrMaxSharedMemoryPerBlockOptin, device);
-  return {attribute(cudaDevAttrMultiProcessorCount, device), shared_bytes,
-          largest_cluster(device, shared_bytes),
-          attribute(cudaDevAttrCooperativeLaunch, device) != 0};
+  const int architecture = compiled_architecture();
+  const int major = attribute(cudaDevAttrComputeCapabilityMajor, device),
+            minor = attribute(cudaDevAttrComputeCapabilityMinor, device);
+  const bool for_data_centres = (major == 8 && minor == 0) || major == 9 || major == 10;
+  return {attribute(cudaDevAttrMultiProcessorCount, device),
+          shared_bytes,
+          architecture >= 90 ? largest_cluster(device, shared_bytes) : 1,
+          attribute(cudaDevAttrCooperativeLaunch, device) != 0,
+          architecture,
+          architecture >= 80 && for_data_centres};
 }
 
 bool is_device_memory(int dlpack_device_type) {
