@@ -1,0 +1,1 @@
+"""Tools for developing fastrnn. They are not installed with it."""

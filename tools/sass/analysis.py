@@ -1,0 +1,42 @@
+"""Everything that is found out about one function."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+
+from .binaries import Function
+from .cycles import Estimate, estimate
+from .listing import Instruction
+from .machines import MACHINES
+from .names import Kernel
+from .rules import faults_of
+from .step_loop import StepLoop, find_step_loop
+
+
+@dataclass(frozen=True)
+class Step:
+    loop: StepLoop
+    estimate: Estimate
+
+
+@dataclass(frozen=True)
+class Analysis:
+    function: Function
+    kernel: Kernel | None  # If it is a persistent one.
+    spills: int  # Loads and stores of local memory, anywhere in it.
+    step: Step | None = None
+    faults: list[str] = field(default_factory=list)
+
+
+def analyse(function: Function, kernel: Kernel | None, code: Sequence[Instruction]) -> Analysis:
+    spills = sum(instruction.is_spill for instruction in code)
+    if not kernel:
+        return Analysis(function, kernel, spills)
+    if not function.threads:
+        return Analysis(function, kernel, spills, faults=["it has no launch bounds"])
+    loop = find_step_loop(code, kernel.family)
+    if not loop:
+        return Analysis(function, kernel, spills, faults=["no step loop was found"])
+    machine = MACHINES[kernel.architecture]
+    cycles = estimate(loop, machine, function.threads, kernel.family, kernel.link)
+    faults = list(faults_of(kernel, loop, cycles))
+    return Analysis(function, kernel, spills, Step(loop, cycles), faults)

@@ -1,0 +1,118 @@
+"""What each instruction occupies on a multiprocessor (SM), and how long its result takes.
+
+The rates are NVIDIA's or follow from the stall counts that ptxas emits. The latencies for sm_90
+were fitted to thirteen recurrences timed on an H100. Nothing was timed on sm_75.
+"""
+
+from dataclasses import dataclass, replace
+from typing import NamedTuple
+
+from .listing import Instruction
+
+WARP = 32
+SUB_CORES = 4
+
+# The other pipes exist once in each sub-core.
+PIPES_OF_THE_SM = frozenset({"fp64", "shared", "cluster", "l2"})
+
+
+@dataclass(frozen=True)
+class Machine:
+    # Cycles for which one warp's instruction occupies its pipe.
+    fma_cycles: float
+    tensor_cycles: float
+    fp64_cycles: float
+    # Bytes in a cycle, for one SM.
+    shared_rate: float
+    cluster_rate: float
+    l2_rate: float
+    # Cycles until a scoreboard is released.
+    operand_latency: float
+    special_latency: float
+    shuffle_latency: float
+    shared_latency: float
+    constant_latency: float
+    fp64_latency: float
+    l2_latency: float
+    memory_latency: float
+    # Cycles from a post until the others can see it.
+    block_link: float
+    cluster_link: float
+    l2_link: float
+    fence: float
+
+
+_H100 = Machine(
+    fma_cycles=1,
+    tensor_cycles=6,
+    fp64_cycles=0.5,
+    shared_rate=128,
+    cluster_rate=32,
+    l2_rate=32,
+    operand_latency=10,
+    special_latency=18,
+    shuffle_latency=23,
+    shared_latency=23,
+    constant_latency=28,
+    fp64_latency=16,
+    l2_latency=280,
+    memory_latency=600,
+    block_link=20,
+    cluster_link=200,
+    l2_link=600,
+    fence=500,
+)
+_T4 = replace(_H100, fma_cycles=2, tensor_cycles=8, fp64_cycles=16, fp64_latency=40, shared_rate=64)
+MACHINES = {75: _T4, 90: _H100}
+
+
+class Demand(NamedTuple):
+    pipe: str | None
+    cycles: float  # For which the pipe is occupied.
+    latency: float = 0  # From then until the result. Fixed latencies are in the stall counts.
+
+
+_FLOAT = frozenset({"FFMA", "FMUL", "FADD"})
+_HALF_RATE_FMA = frozenset({"IMAD", "HFMA2", "HADD2", "HMUL2"})
+_SPECIAL = frozenset({"MUFU", "F2F", "F2I", "I2F", "FRND", "POPC", "FLO", "BREV"})
+_SHARED = frozenset({"LDS", "LDSM", "STS", "ATOMS", "LDL", "STL"})
+_CONSTANT = frozenset({"LDC", "S2R", "S2UR", "R2UR", "SYNCS", "REDUX"})
+_CONTROL = frozenset(
+    {"BRA", "BRX", "BSSY", "BSYNC", "BAR", "CALL", "DEPBAR", "NOP", "WARPSYNC", "YIELD", "MEMBAR"}
+)
+
+
+def demand_of(instruction: Instruction, machine: Machine, broadcasts: bool) -> Demand:
+    """`broadcasts`: lanes share the addresses of wide loads, which halves their time."""
+    name = instruction.name
+    if name in _FLOAT:
+        return Demand("fma", machine.fma_cycles)
+    if name in _HALF_RATE_FMA:
+        return Demand("fma", 2)
+    if name == "HMMA":
+        return Demand("tensor", machine.tensor_cycles)
+    if name in _SPECIAL:
+        return Demand("special", 8, machine.special_latency - 8)
+    if instruction.is_fp64:
+        return Demand("fp64", machine.fp64_cycles, machine.fp64_latency)
+    if name in _CONSTANT:
+        return Demand(None, 0, machine.constant_latency)
+    if name in _CONTROL or name[0] == "U":
+        return Demand(None, 0)
+    size = WARP * instruction.bytes_per_thread
+    if name == "SHFL":
+        return Demand("shared", size / machine.shared_rate, machine.shuffle_latency)
+    if name in _SHARED:
+        if broadcasts and name == "LDS":
+            size = max(size // 2, WARP * 4)
+        return Demand("shared", size / machine.shared_rate, machine.shared_latency)
+    if name == "STAS":
+        return Demand("cluster", size / machine.cluster_rate)
+    if instruction.is_poll:
+        return Demand("l2", size / machine.l2_rate, machine.l2_latency)
+    # Global memory is reached through the L1 cache, which is the same memory as shared.
+    if instruction.is_prefetch:
+        return Demand("shared", size / machine.shared_rate, machine.memory_latency)
+    if name in ("STG", "ST", "LDGSTS"):
+        return Demand("shared", size / machine.shared_rate)
+    return Demand("alu", 2)
