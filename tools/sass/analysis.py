@@ -36,7 +36,6 @@ def analyse(function: Function, kernel: Kernel | None, code: Sequence[Instructio
     loop = find_step_loop(code, kernel.family)
     if not loop:
         return Analysis(function, kernel, spills, faults=["no step loop was found"])
-    machine = MACHINES[kernel.architecture]
-    cycles = estimate(loop, machine, function.threads, kernel.family, kernel.link)
-    faults = list(faults_of(kernel, loop, cycles))
+    cycles = estimate(loop, kernel, function.threads, MACHINES[kernel.architecture])
+    faults = list(faults_of(kernel, loop, function.threads))
     return Analysis(function, kernel, spills, Step(loop, cycles), faults)

@@ -1,16 +1,13 @@
-"""Estimates a step by issuing the loop's instructions, for the warps of one sub-core.
-
-The other sub-cores run the same code at the same time, so they only slow the pipes that all share.
-"""
+"""The three figures by which the planner knows a step."""
 
 import math
 from collections import defaultdict
-from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from typing import NamedTuple
 
-from .listing import Instruction
-from .machines import PIPES_OF_THE_SM, SUB_CORES, WARP, Demand, Machine, demand_of
+from .machines import PIPES_OF_THE_SM, SUB_CORES, WARP, Machine, demand_of
+from .names import Kernel
+from .simulation import Timeline, simulate
 from .step_loop import StepLoop
 
 
@@ -26,116 +23,38 @@ class Cost(NamedTuple):
 class Estimate:
     cost: Cost
     resource: str  # The most used one.
-    issued: list[float]  # When the last warp issues each instruction of the path.
-    period: float  # Of an iteration, on the same clock.
+    timeline: Timeline
 
 
-def estimate(loop: StepLoop, machine: Machine, threads: int, family: str, link: str) -> Estimate:
-    warps = math.ceil(threads / WARP)
-    demands = [demand_of(i, machine, broadcasts=family == "scalar") for i in loop.path]
-    issued, period = _simulate(loop.path, demands, machine, warps, awaits_peers=True)
-    if link == "cluster":
+def estimate(loop: StepLoop, kernel: Kernel, threads: int, machine: Machine) -> Estimate:
+    timeline = simulate(loop.path, kernel, threads, machine)
+    step = timeline.period / loop.steps
+    used = _use_of_resources(loop, kernel, threads, machine)
+    if kernel.link == "cluster":
         # Work between a post and the wait hides part of the flight.
-        _, unlinked = _simulate(loop.path, demands, machine, warps, awaits_peers=False)
-        latency, wait = unlinked / loop.steps, max(period - unlinked, 0) / loop.steps
-    elif link == "l2":
-        latency, wait = period / loop.steps, machine.l2_link
+        unlinked = simulate(loop.path, kernel, threads, machine, awaits_peers=False)
+        latency = unlinked.period / loop.steps
+        link = max(step - latency, 0)
+    elif kernel.link == "l2":
+        # A poll that comes too early is repeated, and the path has only the one that succeeds.
+        latency, link = step, machine.l2_link + used["l2"]
     else:
-        latency, wait = period / loop.steps - machine.block_link, machine.block_link
+        latency, link = step - machine.block_link, machine.block_link
     if any(instruction.name == "MEMBAR" for instruction in loop.body):
-        wait += machine.fence
-    resource, busy = _most_used(demands, warps)
-    cost = Cost(round(latency), round(wait), round(busy / loop.steps))
-    return Estimate(cost, resource, issued, period)
+        link += machine.fence
+    resource = max(used, key=used.__getitem__)
+    return Estimate(Cost(round(latency), round(link), round(used[resource])), resource, timeline)
 
 
-def _most_used(demands: Sequence[Demand], warps: int) -> tuple[str, float]:
-    """Blocks that share an SM spread their warps evenly over its sub-cores."""
-    used: dict[str, float] = defaultdict(float, issue=len(demands) * warps / SUB_CORES)
-    for pipe, cycles, _ in demands:
+def _use_of_resources(
+    loop: StepLoop, kernel: Kernel, threads: int, machine: Machine
+) -> dict[str, float]:
+    """Cycles in a step. Blocks that share an SM spread their warps evenly over its sub-cores."""
+    warps = math.ceil(threads / WARP)
+    used = defaultdict(float, issue=loop.instructions_per_step * warps / SUB_CORES)
+    for instruction in loop.path:
+        pipe, cycles, _ = demand_of(instruction, machine, kernel)
         if pipe:
-            used[pipe] += cycles * warps / (1 if pipe in PIPES_OF_THE_SM else SUB_CORES)
-    return max(used.items(), key=lambda entry: entry[1])
-
-
-@dataclass
-class _Warp:
-    issued: list[float] = field(default_factory=list)
-    ready: float = 0  # For its next instruction, but for the pipe. Infinite at a barrier.
-    # For each scoreboard, when it is free of each operation that has held it and all before that.
-    released: list[list[float]] = field(default_factory=lambda: [[0] for _ in range(6)])
-
-    def hold(self, scoreboard: int | None, until: float) -> None:
-        if scoreboard is not None:
-            history = self.released[scoreboard]
-            history.append(max(history[-1], until))
-
-    def prepare(self, instruction: Instruction, earliest: float) -> None:
-        for scoreboard in instruction.waits:
-            earliest = max(earliest, self.released[scoreboard][-1])
-        if partial := instruction.partial_wait:
-            history = self.released[partial[0]]
-            earliest = max(earliest, history[max(len(history) - 1 - partial[1], 0)])
-        self.ready = earliest
-
-
-def _simulate(
-    path: Sequence[Instruction],
-    demands: Sequence[Demand],
-    machine: Machine,
-    block_warps: int,
-    awaits_peers: bool,
-) -> tuple[list[float], float]:
-    """The cycles of issue in an iteration that follows another, and the iteration's length."""
-    length = len(path)
-    sharers = min(block_warps, SUB_CORES)
-    warps = [_Warp() for _ in range(math.ceil(block_warps / SUB_CORES))]
-    is_wait = [instruction.is_wait for instruction in path]
-    pipe_free: dict[str | None, float] = defaultdict(float)
-    port_free = posted = 0.0
-    waiting: list[_Warp] = []
-    running = list(warps)
-
-    def earliest_issue(warp: _Warp) -> float:
-        pipe = demands[len(warp.issued) % length].pipe
-        # The SM's pipes have queues, so a warp goes on while they are occupied.
-        return max(warp.ready, port_free, 0 if pipe in PIPES_OF_THE_SM else pipe_free[pipe])
-
-    while running:
-        warp = min(running, key=earliest_issue) if len(running) > 1 else running[0]
-        now = earliest_issue(warp)
-        index = len(warp.issued) % length
-        instruction, (pipe, cycles, latency) = path[index], demands[index]
-        warp.issued.append(now)
-        port_free = now + 1
-        done = now
-        if pipe:
-            done = max(now, pipe_free[pipe]) + cycles * (sharers if pipe in PIPES_OF_THE_SM else 1)
-            pipe_free[pipe] = done
-        if pipe == "cluster":
-            posted = done
-        warp.hold(instruction.writes, done + latency)
-        warp.hold(instruction.reads, now + machine.operand_latency)
-        following = path[(index + 1) % length]
-        warp.prepare(following, now + instruction.stall)
-        if len(warp.issued) > 2 * length:
-            running.remove(warp)
-        elif is_wait[index]:
-            running.remove(warp)
-            waiting.append(warp)
-            if len(waiting) == len(warps):
-                if instruction.is_block_barrier:
-                    release = max(now, pipe_free["shared"]) + machine.block_link
-                else:
-                    release = posted + machine.cluster_link if awaits_peers else now
-                for warp in waiting:
-                    warp.ready = max(warp.ready, release)
-                running, waiting = waiting, []
-
-    # Measured between waits, where the warps are in step.
-    last_wait = max(index for index in range(length) if is_wait[index])
-    period = max(w.issued[length + last_wait] for w in warps) - max(
-        w.issued[last_wait] for w in warps
-    )
-    issued = warps[-1].issued[length : 2 * length]
-    return [cycle - issued[0] for cycle in issued], period
+            copies = 1 if pipe in PIPES_OF_THE_SM else SUB_CORES
+            used[pipe] += cycles * warps / copies / loop.steps
+    return used

@@ -1,13 +1,15 @@
 """What each instruction occupies on a multiprocessor (SM), and how long its result takes.
 
-The rates are NVIDIA's or follow from the stall counts that ptxas emits. The latencies for sm_90
-were fitted to thirteen recurrences timed on an H100. Nothing was timed on sm_75.
+The links, the fence and the rates of the cluster and the L2 cache were fitted to thirteen
+recurrences timed on an H100, which they give to within 20%. The other figures are nominal. Nothing
+was timed on sm_75, which differs here only in its rates and in FP64.
 """
 
 from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 from .listing import Instruction
+from .names import Kernel
 
 WARP = 32
 SUB_CORES = 4
@@ -29,7 +31,6 @@ class Machine:
     # Cycles until a scoreboard is released.
     operand_latency: float
     special_latency: float
-    shuffle_latency: float
     shared_latency: float
     constant_latency: float
     fp64_latency: float
@@ -47,20 +48,19 @@ _H100 = Machine(
     tensor_cycles=6,
     fp64_cycles=0.5,
     shared_rate=128,
-    cluster_rate=32,
-    l2_rate=32,
+    cluster_rate=14,
+    l2_rate=25,
     operand_latency=10,
     special_latency=18,
-    shuffle_latency=23,
     shared_latency=23,
     constant_latency=28,
     fp64_latency=16,
     l2_latency=280,
     memory_latency=600,
-    block_link=20,
-    cluster_link=200,
-    l2_link=600,
-    fence=500,
+    block_link=29,
+    cluster_link=150,
+    l2_link=650,
+    fence=720,
 )
 _T4 = replace(_H100, fma_cycles=2, tensor_cycles=8, fp64_cycles=16, fp64_latency=40, shared_rate=64)
 MACHINES = {75: _T4, 90: _H100}
@@ -72,6 +72,7 @@ class Demand(NamedTuple):
     latency: float = 0  # From then until the result. Fixed latencies are in the stall counts.
 
 
+_LEAST_ACCESS_CYCLES = 2  # The SM accepts a warp's access to memory in every other cycle.
 _FLOAT = frozenset({"FFMA", "FMUL", "FADD"})
 _HALF_RATE_FMA = frozenset({"IMAD", "HFMA2", "HADD2", "HMUL2"})
 _SPECIAL = frozenset({"MUFU", "F2F", "F2I", "I2F", "FRND", "POPC", "FLO", "BREV"})
@@ -82,8 +83,7 @@ _CONTROL = frozenset(
 )
 
 
-def demand_of(instruction: Instruction, machine: Machine, broadcasts: bool) -> Demand:
-    """`broadcasts`: lanes share the addresses of wide loads, which halves their time."""
+def demand_of(instruction: Instruction, machine: Machine, kernel: Kernel) -> Demand:
     name = instruction.name
     if name in _FLOAT:
         return Demand("fma", machine.fma_cycles)
@@ -100,19 +100,19 @@ def demand_of(instruction: Instruction, machine: Machine, broadcasts: bool) -> D
     if name in _CONTROL or name[0] == "U":
         return Demand(None, 0)
     size = WARP * instruction.bytes_per_thread
-    if name == "SHFL":
-        return Demand("shared", size / machine.shared_rate, machine.shuffle_latency)
-    if name in _SHARED:
-        if broadcasts and name == "LDS":
-            size = max(size // 2, WARP * 4)
-        return Demand("shared", size / machine.shared_rate, machine.shared_latency)
     if name == "STAS":
-        return Demand("cluster", size / machine.cluster_rate)
+        remote = 1 - 1 / kernel.blocks
+        return Demand("cluster", remote * size / machine.cluster_rate)
     if instruction.is_poll:
         return Demand("l2", size / machine.l2_rate, machine.l2_latency)
-    # Global memory is reached through the L1 cache, which is the same memory as shared.
+    if name == "LDS" and kernel.family == "scalar":
+        size //= 2  # Its lanes share addresses, which halves the time of a wide load.
+    # Shuffles and the L1 cache use the same hardware as shared memory.
+    cycles = max(size / machine.shared_rate, _LEAST_ACCESS_CYCLES)
+    if name == "SHFL" or name in _SHARED:
+        return Demand("shared", cycles, machine.shared_latency)
     if instruction.is_prefetch:
-        return Demand("shared", size / machine.shared_rate, machine.memory_latency)
+        return Demand("shared", cycles, machine.memory_latency)
     if name in ("STG", "ST", "LDGSTS"):
-        return Demand("shared", size / machine.shared_rate)
+        return Demand("shared", cycles)
     return Demand("alu", 2)

@@ -40,9 +40,9 @@ def summary(analyses: Sequence[Analysis]) -> Iterator[str]:
 
 
 def annotated(name: str, step: Step) -> Iterator[str]:
-    loop, issued = step.loop, step.estimate.issued
+    loop, (issued, period) = step.loop, step.estimate.timeline
     yield (
-        f"{name}: {loop.steps} steps in {step.estimate.period:.0f} cycles, "
+        f"{name}: {loop.steps} steps in {period:.0f} cycles, "
         f"through {len(loop.path)} of the loop's {len(loop.body)} instructions"
     )
     yield "cycle  late  stall  write  read  wait    address"

@@ -1,11 +1,12 @@
 """The budget: what a step loop must not do."""
 
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 
-from .cycles import Estimate
 from .listing import Instruction
 from .machines import MACHINES
 from .names import Kernel
+from .simulation import simulate
 from .step_loop import StepLoop
 
 _INSTRUCTION_BUDGETS = {
@@ -18,11 +19,11 @@ _INSTRUCTION_BUDGETS = {
 _LEAST_LEAD = 0.75
 
 
-def faults_of(kernel: Kernel, loop: StepLoop, estimate: Estimate) -> Iterator[str]:
+def faults_of(kernel: Kernel, loop: StepLoop, threads: int) -> Iterator[str]:
     if kernel.type != "float64":
         yield from _forbid("FP64", [i for i in loop.body if i.is_fp64])
         yield from _forbid("a spill", [i for i in loop.body if i.is_spill])
-    yield from _early_waits(loop, estimate, MACHINES[kernel.architecture].memory_latency)
+    yield from _early_waits(kernel, loop, threads)
     budget = _INSTRUCTION_BUDGETS.get(kernel)
     if budget and loop.instructions_per_step > budget:
         yield f"a step has {loop.instructions_per_step:g} instructions, and its budget is {budget}"
@@ -37,12 +38,15 @@ def _and_more(count: int) -> str:
     return f" (and {count - 1} more)" if count > 1 else ""
 
 
-def _early_waits(loop: StepLoop, estimate: Estimate, memory_latency: float) -> Iterator[str]:
+def _early_waits(kernel: Kernel, loop: StepLoop, threads: int) -> Iterator[str]:
     """A scoreboard only counts, so a wait for an old load also waits for the newest one on it."""
     path, length = loop.path, len(loop.path)
+    machine = MACHINES[kernel.architecture]
+    # On a clock that the waits in question do not stretch.
+    issued, period = simulate(path, kernel, threads, replace(machine, memory_latency=0))
     # In a long step, a load has arrived well before the step is over.
-    least = min(_LEAST_LEAD * estimate.period / loop.steps, memory_latency)
-    clock = [*estimate.issued, *(cycle + estimate.period for cycle in estimate.issued)]
+    least = min(_LEAST_LEAD * period / loop.steps, machine.memory_latency)
+    clock = [*issued, *(cycle + period for cycle in issued)]
     early: dict[int, tuple[float, Instruction]] = {}
     for index, load in enumerate(path):
         if load.is_prefetch and (waiter := _first_wait(path, index)) is not None:
