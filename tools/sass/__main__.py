@@ -17,9 +17,7 @@ from .binaries import Function, InputError, disassemble, functions_in
 from .machines import MACHINES
 from .names import Kernel, identify, read_enumerators
 
-_FUNCTIONS_PER_BATCH = 32
-
-Batch = dict[Function, Kernel | None]
+Batch = dict[Function, Kernel | None]  # The chosen functions of one cubin.
 
 
 def _parser() -> argparse.ArgumentParser:
@@ -58,9 +56,7 @@ def _batches(options: argparse.Namespace, scratch: str) -> Iterator[Batch]:
             if _can_run(function, kernel) and words <= set(report.title(function, kernel).split()):
                 chosen.append((function, kernel))
         for _, group in groupby(chosen, key=lambda entry: entry[0].cubin):
-            entries = list(group)
-            for first in range(0, len(entries), _FUNCTIONS_PER_BATCH):
-                yield dict(entries[first : first + _FUNCTIONS_PER_BATCH])
+            yield dict(group)
 
 
 def _can_run(function: Function, kernel: Kernel | None) -> bool:

@@ -12,6 +12,8 @@ from pathlib import Path
 from .listing import Instruction, parse
 
 _ELF_MACHINE_CUDA = (190).to_bytes(2, "little")
+# cuobjdump starts again for each function that it is asked for, so more are cut from the whole.
+_MOST_SELECTED = 4
 
 
 class InputError(Exception):
@@ -42,10 +44,12 @@ def functions_in(file: Path, scratch: Path) -> list[Function]:
 def disassemble(functions: Sequence[Function]) -> Iterator[tuple[Function, list[Instruction]]]:
     """The functions must be of one cubin."""
     by_symbol = {function.symbol: function for function in functions}
-    listing = _run("cuobjdump", "-sass", "-fun", ",".join(by_symbol), str(functions[0].cubin))
+    selection = ["-fun", ",".join(by_symbol)] if len(functions) <= _MOST_SELECTED else []
+    listing = _run("cuobjdump", "-sass", *selection, str(functions[0].cubin))
     for section in listing.split("Function : ")[1:]:
         symbol, _, code = section.partition("\n")
-        yield by_symbol[symbol.strip()], parse(code)
+        if symbol in by_symbol:
+            yield by_symbol[symbol], parse(code)
 
 
 def _functions_in_cubin(cubin: Path) -> Iterator[Function]:
