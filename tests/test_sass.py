@@ -168,6 +168,11 @@ def test_only_the_longest_activation_counts(switch):
     assert len(looped(body).step.loop.path) == 2 + 5 + len(STEP)
 
 
+def test_a_tanh_of_one_instruction_is_preferred_to_a_longer_activation():
+    body = ["@P1 BRA tanh", FFMA, FFMA, "BRA on", "tanh: MUFU.TANH R0, R0", "on: NOP", *STEP]
+    assert len(looped(body).step.loop.path) == 2 + 3 + len(STEP)
+
+
 def test_a_spin_counts_once_wherever_ptxas_puts_it():
     attempt = "SYNCS.PHASECHK.TRANS64.TRYWAIT P1, [R2], R3"
     inline = looped([*STEP[:-1], f"spin: {attempt}", "@!P1 BRA spin", "NOP"], CLUSTER)
@@ -222,7 +227,18 @@ def test_a_fence_on_a_branch_is_part_of_the_link():
     step = [f"poll: {POLL}", USE, "@P1 BRA poll", *[HMMA] * 8, BARRIER, "@P2 BRA on"]
     plain = cost([*step, "on: NOP"], TENSOR)
     fenced = cost([*step, "MEMBAR.SC.GPU", "on: NOP"], TENSOR)
-    assert fenced == plain._replace(link=plain.link + H100.fence)
+    assert fenced.latency == plain.latency
+    assert plain.link < fenced.link < plain.link + H100.fence  # The mail travels meanwhile.
+
+
+def test_the_link_repeats_only_the_first_batch_of_polls():
+    def link(batches, polls):
+        body = []
+        for i in range(batches):
+            body += [f"poll{i}: NOP", *[POLL] * polls, USE, f"@P1 BRA poll{i}", *[HMMA] * 8]
+        return cost([*body, BARRIER], TENSOR).link
+
+    assert link(1, 2) == link(3, 2) < link(1, 6)
 
 
 def test_the_annotation_shows_where_a_warp_is_held_up():

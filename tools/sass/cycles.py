@@ -30,18 +30,19 @@ def estimate(loop: StepLoop, kernel: Kernel, threads: int, machine: Machine) -> 
     timeline = simulate(loop.path, kernel, threads, machine)
     step = timeline.period / loop.steps
     used = _use_of_resources(loop, kernel, threads, machine)
+    fence = machine.fence if any(i.name == "MEMBAR" for i in loop.body) else 0
     if kernel.link == "cluster":
         # Work between a post and the wait hides part of the flight.
         unlinked = simulate(loop.path, kernel, threads, machine, awaits_peers=False)
         latency = unlinked.period / loop.steps
-        link = max(step - latency, 0)
+        link = max(step - latency, fence)
     elif kernel.link == "l2":
-        # A poll that comes too early is repeated, and the path has only the one that succeeds.
-        latency, link = step, machine.l2_link + used["l2"]
+        # The first poll comes too early, and is repeated. The mail travels during a fence.
+        polls = [demand_of(i, machine, kernel).cycles for i in loop.retry if i.is_poll]
+        arrival = max(machine.l2_link, fence + machine.l2_latency)
+        latency, link = step, arrival + sum(polls) * math.ceil(threads / WARP)
     else:
-        latency, link = step - machine.block_link, machine.block_link
-    if any(instruction.name == "MEMBAR" for instruction in loop.body):
-        link += machine.fence
+        latency, link = step - machine.block_link, machine.block_link + fence
     resource = max(used, key=used.__getitem__)
     return Estimate(Cost(round(latency), round(link), round(used[resource])), resource, timeline)
 

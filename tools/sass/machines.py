@@ -20,6 +20,7 @@ PIPES_OF_THE_SM = frozenset({"fp64", "shared", "cluster", "l2"})
 
 @dataclass(frozen=True)
 class Machine:
+    imad_pipe: str  # sm_90 has two FMA pipes. While one takes an IMAD, FFMAs go to the other.
     # Cycles for which one warp's instruction occupies its pipe.
     fma_cycles: float
     tensor_cycles: float
@@ -44,6 +45,7 @@ class Machine:
 
 
 _H100 = Machine(
+    imad_pipe="imad",
     fma_cycles=1,
     tensor_cycles=6,
     fp64_cycles=0.5,
@@ -62,7 +64,15 @@ _H100 = Machine(
     l2_link=650,
     fence=720,
 )
-_T4 = replace(_H100, fma_cycles=2, tensor_cycles=8, fp64_cycles=16, fp64_latency=40, shared_rate=64)
+_T4 = replace(
+    _H100,
+    imad_pipe="fma",
+    fma_cycles=2,
+    tensor_cycles=8,
+    fp64_cycles=16,
+    fp64_latency=40,
+    shared_rate=64,
+)
 MACHINES = {75: _T4, 90: _H100}
 
 
@@ -74,7 +84,7 @@ class Demand(NamedTuple):
 
 _LEAST_ACCESS_CYCLES = 2  # The SM accepts a warp's access to memory in every other cycle.
 _FLOAT = frozenset({"FFMA", "FMUL", "FADD"})
-_HALF_RATE_FMA = frozenset({"IMAD", "HFMA2", "HADD2", "HMUL2"})
+_HALF_RATE_FMA = frozenset({"IMAD", "VIADD", "HFMA2", "HADD2", "HMUL2"})
 _SPECIAL = frozenset({"MUFU", "F2F", "F2I", "I2F", "FRND", "POPC", "FLO", "BREV"})
 _SHARED = frozenset({"LDS", "LDSM", "STS", "ATOMS", "LDL", "STL"})
 _CONSTANT = frozenset({"LDC", "S2R", "S2UR", "R2UR", "SYNCS", "REDUX"})
@@ -88,7 +98,7 @@ def demand_of(instruction: Instruction, machine: Machine, kernel: Kernel) -> Dem
     if name in _FLOAT:
         return Demand("fma", machine.fma_cycles)
     if name in _HALF_RATE_FMA:
-        return Demand("fma", 2)
+        return Demand(machine.imad_pipe, 2)
     if name == "HMMA":
         return Demand("tensor", machine.tensor_cycles)
     if name in _SPECIAL:

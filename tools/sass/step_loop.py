@@ -16,6 +16,7 @@ class StepLoop:
     body: list[Instruction]  # On any path.
     path: list[Instruction]  # One iteration, as a warp usually runs it.
     steps: int  # In one iteration.
+    retry: list[Instruction]  # The longest inner loop that polls, if there is one.
 
     @property
     def instructions_per_step(self) -> float:
@@ -23,13 +24,15 @@ class StepLoop:
 
 
 class _Route(NamedTuple):
+    tanhs: int
     multiply_adds: int
     detours: int  # Retries, fences, and calls of the slow cases of arithmetic.
     instructions: list[Instruction]
 
-    def merit(self) -> tuple[int, int, int]:
-        # Arithmetic comes first, or a path that skips a step would win by having no detours.
-        return self.multiply_adds, -self.detours, len(self.instructions)
+    def merit(self) -> tuple[int, ...]:
+        # Of Elman's activations tanh is the usual one: a single instruction, or the one with the
+        # most multiply-adds. These come before detours, or a path that skips a step would win.
+        return self.tanhs, self.multiply_adds, -self.detours, len(self.instructions)
 
 
 def find_step_loop(code: Sequence[Instruction], family: str) -> StepLoop | None:
@@ -40,11 +43,15 @@ def find_step_loop(code: Sequence[Instruction], family: str) -> StepLoop | None:
     if not innermost:
         return None
     loop = max(innermost, key=lambda loop: _multiply_adds(loop.instructions))
-    path = _usual_path(loop, [inner for inner in loops if loop.contains(inner)])
+    inner_loops = [inner for inner in loops if loop.contains(inner)]
+    path = _usual_path(loop, inner_loops)
     if not _multiplies_and_waits(path):
         return None
     steps = sum(instruction.is_wait for instruction in path) if family == "scalar" else 1
-    return StepLoop(loop.instructions, path, steps)
+    polling = [
+        inner.instructions for inner in inner_loops if any(i.is_poll for i in inner.instructions)
+    ]
+    return StepLoop(loop.instructions, path, steps, max(polling, key=len, default=[]))
 
 
 def _multiply_adds(code: Sequence[Instruction]) -> int:
@@ -63,6 +70,7 @@ def _usual_path(loop: Loop, inner_loops: Sequence[Loop]) -> list[Instruction]:
         code = block.instructions
         is_detour = block in retries or any(i.name in ("CALL", "MEMBAR") for i in code)
         return _Route(
+            route.tanhs + sum(i.opcode.startswith("MUFU.TANH") for i in code),
             route.multiply_adds + _multiply_adds(code),
             route.detours + is_detour,
             [*route.instructions, *code],
@@ -70,7 +78,7 @@ def _usual_path(loop: Loop, inner_loops: Sequence[Loop]) -> list[Instruction]:
 
     def best_into(block: Block) -> _Route:
         arrivals = (routes[source] for source in block.predecessors if source in routes)
-        return max(arrivals, key=_Route.merit, default=_Route(0, 0, []))
+        return max(arrivals, key=_Route.merit, default=_Route(0, 0, 0, []))
 
     routes: dict[Block, _Route] = {}
     for block in loop.blocks:
