@@ -173,6 +173,12 @@ def test_a_tanh_of_one_instruction_is_preferred_to_a_longer_activation():
     assert len(looped(body).step.loop.path) == 2 + 3 + len(STEP)
 
 
+def test_the_code_for_diverged_warps_is_no_case_of_a_switch():
+    body = ["BRX R4 -0x20", "BRA.DIV slow", "SHFL.BFLY PT, R0, R0, 0x1, 0x1f", "on: NOP", *STEP]
+    loop = looped(body, after=[f"slow: {FFMA}", FFMA, FFMA, "BRA on"]).step.loop
+    assert len(loop.path) == 2 + len(body)
+
+
 def test_a_spin_counts_once_wherever_ptxas_puts_it():
     attempt = "SYNCS.PHASECHK.TRANS64.TRYWAIT P1, [R2], R3"
     inline = looped([*STEP[:-1], f"spin: {attempt}", "@!P1 BRA spin", "NOP"], CLUSTER)

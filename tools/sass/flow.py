@@ -51,8 +51,6 @@ def find_loops(code: Sequence[Instruction]) -> list[Loop]:
 
 
 def _target(jump: Instruction) -> int | None:
-    if jump.opcode == "BRA.DIV":  # To a slow copy of the shuffles, for warps that have diverged.
-        return None
     found = re.search(r"0x([0-9a-f]+)$", jump.text) if jump.name in _JUMPS else None
     return int(found[1], 16) if found else None
 
@@ -80,13 +78,19 @@ def _blocks_of(code: Sequence[Instruction]) -> list[Block]:
     for block, following in pairwise(blocks.values()):
         if _falls_through(block.instructions[-1]):
             connect(block, following)
+    diverged = set()  # Slow copies of the shuffles, for warps whose lanes have parted.
     for block in blocks.values():
-        if (target := _target(block.instructions[-1])) is not None and target in blocks:
+        last = block.instructions[-1]
+        if (target := _target(last)) is None or target not in blocks:
+            continue
+        if last.opcode == "BRA.DIV":
+            diverged.add(blocks[target])
+        else:
             connect(block, blocks[target])
     # The listing lacks the jump tables. Their cases are the blocks that nothing else leads to.
     switch = None
     for block in blocks.values():
-        if switch and not block.predecessors:
+        if switch and not block.predecessors and block not in diverged:
             connect(switch, block)
         if block.instructions[-1].name in _INDIRECT_JUMPS:
             switch = block
