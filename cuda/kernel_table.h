@@ -1,9 +1,12 @@
-// The persistent kernels that are compiled, and what the planner knows of each.
+// The persistent kernels that are compiled.
 #pragma once
 
+#include "cells/cells.h"
 #include "types.h"
 
 namespace fastrnn::cuda {
+
+constexpr int kWarp = 32;
 
 // What a kernel is compiled for. Elman's activation is a value at run time. The last two have a
 // second product in each step, and no persistent kernel.
@@ -19,12 +22,46 @@ void with_form(Form form, Body body) {
   if (form == Form::projected_lstm) body(std::integral_constant<Form, Form::projected_lstm>{});
 }
 
+template <class Math, Form kForm>
+using EquationsOf =
+    std::conditional_t<kForm == Form::elman, Elman<Math, Kind::tanh>,
+                       std::conditional_t<kForm == Form::lstm || kForm == Form::projected_lstm,
+                                          Lstm<Math>, Gru<Math, kForm == Form::gru>>>;
+
+struct NoMath {
+  using Value = float;
+};
+
+constexpr CellShape cell_of(Form form) {
+  switch (form) {
+    case Form::elman:
+      return EquationsOf<NoMath, Form::elman>::kShape;
+    case Form::gru:
+      return EquationsOf<NoMath, Form::gru>::kShape;
+    case Form::gru_reset_before:
+      return EquationsOf<NoMath, Form::gru_reset_before>::kShape;
+    case Form::lstm:
+    case Form::projected_lstm:
+      break;
+  }
+  return EquationsOf<NoMath, Form::lstm>::kShape;
+}
+
+// The scalar family's step is so short that it is compiled for each of these. The others have only
+// `general` and `backward`. A plain pass saves nothing, has no mask, reset or recurrent dropout,
+// and its Elman cell is tanh. A fused one multiplies x by w_ih itself.
+enum class Pass { plain, plain_fused, general, general_fused, backward };
+
+constexpr int kMostFusedInputs = 4;
+
 // The first two keep w_hh on the chip for the whole sequence.
 enum class Family {
-  scalar,    // Multiply-adds, for one sequence at a time: the shortest step.
-  tensor,    // Tensor cores, for eight sequences at a time.
+  scalar,    // Multiply-adds, for one sequence: the shortest step.
+  tensor,    // Tensor cores, for tiles of sequences that take turns.
   stepwise,  // A library product for each step: any size and type.
 };
+
+constexpr int kTileSequences = 8, kMostTiles = 8;
 
 // How the blocks that share a recurrence show each other their units.
 enum class Link { block, cluster, l2 };
@@ -38,60 +75,53 @@ struct Kernel {
   Types types;
   Family family;
   Link link;
-  int width;             // The most units it holds.
-  int blocks;            // For each group of sequences.
-  int shared_kilobytes;  // At most. Every GPU from sm_75 on has 64.
-  double step_microseconds;
-  double blocks_per_multiprocessor;  // How many can share one before they slow each other down.
+  int width;   // The most units it holds.
+  int blocks;  // For each group of sequences.
 
-  constexpr int sequences() const { return family == Family::tensor ? 8 : 1; }
-  constexpr Index shared_bytes() const { return Index{shared_kilobytes} << 10; }
   constexpr bool serves(Form form, int element_bytes) const {
     return (forms >> static_cast<int>(form) & 1) && (types & element_bytes);
   }
 };
 
-// The times are estimates for an H100: Elman's from prototypes of these kernels, and the others
-// scaled from those by their instructions and traffic. Only their ratios matter.
 constexpr Kernel kKernels[] = {
-    {kElman, kNarrow, Family::scalar, Link::block, 32, 1, 64, 0.11, 8},
-    {kElman, kNarrow, Family::scalar, Link::block, 64, 1, 64, 0.14, 4},
-    {kElman, kNarrow, Family::scalar, Link::block, 128, 1, 64, 0.19, 1.5},
-    {kElman, kNarrow, Family::scalar, Link::cluster, 256, 4, 64, 0.33, 1.5},
-    {kElman, kNarrow, Family::scalar, Link::cluster, 512, 8, 64, 0.52, 0.9},
-    {kElman, kDouble, Family::scalar, Link::block, 32, 1, 64, 0.3, 4},
-    {kElman, kDouble, Family::scalar, Link::block, 128, 1, 64, 0.5, 1},
-    {kElman, kNarrow, Family::tensor, Link::block, 128, 1, 64, 0.62, 1},
-    {kElman, kNarrow, Family::tensor, Link::cluster, 256, 2, 64, 1.1, 1},
-    {kElman, kNarrow, Family::tensor, Link::l2, 256, 2, 64, 1.7, 1},
-    {kElman, kNarrow, Family::tensor, Link::cluster, 512, 8, 64, 1.3, 0.9},
-    {kElman, kNarrow, Family::tensor, Link::l2, 512, 8, 64, 1.9, 1},
-    {kElman, kHalves, Family::tensor, Link::cluster, 1024, 16, 64, 1.4, 0.85},
-    {kElman, kHalves, Family::tensor, Link::l2, 1024, 16, 64, 2.1, 1},
-    {kElman, kSingle, Family::tensor, Link::l2, 1024, 32, 64, 2.5, 1},
+    {kElman, kNarrow, Family::scalar, Link::block, 32, 1},
+    {kElman, kNarrow, Family::scalar, Link::block, 64, 1},
+    {kElman, kNarrow, Family::scalar, Link::block, 128, 1},
+    {kElman, kNarrow, Family::scalar, Link::cluster, 256, 4},
+    {kElman, kNarrow, Family::scalar, Link::cluster, 512, 8},
+    {kElman, kDouble, Family::scalar, Link::block, 32, 1},
+    {kElman, kDouble, Family::scalar, Link::block, 128, 1},
+    {kElman, kNarrow, Family::tensor, Link::block, 128, 1},
+    {kElman, kHalves, Family::tensor, Link::block, 256, 1},
+    {kElman, kSingle, Family::tensor, Link::cluster, 256, 2},
+    {kElman, kSingle, Family::tensor, Link::l2, 256, 2},
+    {kElman, kNarrow, Family::tensor, Link::l2, 256, 8},
+    {kElman, kNarrow, Family::tensor, Link::cluster, 512, 8},
+    {kElman, kNarrow, Family::tensor, Link::l2, 512, 16},
+    {kElman, kHalves, Family::tensor, Link::cluster, 1024, 16},
+    {kElman, kHalves, Family::tensor, Link::l2, 1024, 16},
+    {kElman, kNarrow, Family::tensor, Link::l2, 1024, 32},
 
-    {kGated, kNarrow, Family::scalar, Link::block, 32, 1, 64, 0.25, 6},
-    {kGated, kNarrow, Family::scalar, Link::block, 64, 1, 64, 0.28, 1.5},
-    {kGru, kNarrow, Family::scalar, Link::block, 128, 1, 64, 0.45, 1},
-    {kLstm, kNarrow, Family::scalar, Link::block, 128, 1, 99, 0.65, 1},
-    {kLstm, kNarrow, Family::scalar, Link::cluster, 128, 2, 64, 0.5, 1},
-    {kGated, kNarrow, Family::scalar, Link::cluster, 256, 8, 64, 0.6, 0.9},
-    {kGated, kNarrow, Family::scalar, Link::cluster, 512, 16, 128, 1.1, 0.85},
-    {kGated, kDouble, Family::scalar, Link::block, 64, 1, 64, 0.9, 1},
-    {kGated, kNarrow, Family::tensor, Link::cluster, 128, 2, 64, 1.1, 1},
-    {kGated, kSingle, Family::tensor, Link::cluster, 256, 8, 128, 1.5, 0.9},
-    {kGated, kHalves, Family::tensor, Link::cluster, 256, 4, 64, 1.2, 0.95},
-    {kGated, kSingle, Family::tensor, Link::l2, 256, 8, 64, 2.1, 1},
-    {kGated, kHalves, Family::tensor, Link::l2, 256, 4, 64, 1.9, 1},
-    {kGated, kHalves, Family::tensor, Link::cluster, 512, 16, 128, 1.6, 0.85},
-    {kGated, kHalves, Family::tensor, Link::l2, 512, 16, 64, 2.2, 1},
-    {kGated, kSingle, Family::tensor, Link::l2, 512, 32, 64, 2.6, 1},
-    {kGru, kSingle, Family::tensor, Link::l2, 512, 16, 99, 2.7, 1},
-    {kLstm, kSingle, Family::tensor, Link::l2, 512, 16, 163, 3, 1},
-    {kGru, kHalves, Family::tensor, Link::l2, 1024, 32, 99, 2.7, 1},
-    {kLstm, kHalves, Family::tensor, Link::l2, 1024, 32, 163, 3, 1},
-    {kGru, kSingle, Family::tensor, Link::l2, 1024, 64, 99, 3.1, 1},
-    {kLstm, kSingle, Family::tensor, Link::l2, 1024, 64, 163, 3.6, 1},
+    {kGated, kNarrow, Family::scalar, Link::block, 32, 1},
+    {kGated, kNarrow, Family::scalar, Link::block, 64, 1},
+    {kGated, kNarrow, Family::scalar, Link::block, 128, 1},
+    {kLstm, kNarrow, Family::scalar, Link::cluster, 128, 2},
+    {kGated, kNarrow, Family::scalar, Link::cluster, 256, 8},
+    {kGated, kNarrow, Family::scalar, Link::cluster, 512, 16},
+    {kGated, kDouble, Family::scalar, Link::block, 64, 1},
+    {kGated, kNarrow, Family::tensor, Link::block, 64, 1},
+    {kGated, kHalves, Family::tensor, Link::block, 128, 1},
+    {kGated, kSingle, Family::tensor, Link::cluster, 128, 2},
+    {kGated, kSingle, Family::tensor, Link::l2, 128, 2},
+    {kGated, kSingle, Family::tensor, Link::cluster, 256, 8},
+    {kGated, kSingle, Family::tensor, Link::l2, 256, 8},
+    {kGated, kHalves, Family::tensor, Link::cluster, 256, 4},
+    {kGated, kHalves, Family::tensor, Link::l2, 256, 4},
+    {kGated, kHalves, Family::tensor, Link::cluster, 512, 16},
+    {kGated, kNarrow, Family::tensor, Link::l2, 512, 16},
+    {kGated, kSingle, Family::tensor, Link::l2, 512, 32},
+    {kGated, kHalves, Family::tensor, Link::l2, 1024, 32},
+    {kGated, kSingle, Family::tensor, Link::l2, 1024, 64},
 };
 
 }  // namespace fastrnn::cuda

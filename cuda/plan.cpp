@@ -1,49 +1,44 @@
 #include "plan.h"
 
-#include <algorithm>
-#include <cmath>
 #include <iterator>
+#include <numeric>
 #include <tuple>
+
+#include "cost_model.h"
 
 namespace fastrnn::cuda {
 namespace {
 
-// How many groups of blocks to launch for each direction, or none if the kernel cannot run here.
-Index launched_groups(const Kernel& kernel, const Shape& shape, const Device& device) {
-  if (!kernel.serves(shape.form, shape.element_bytes) || shape.units > kernel.width ||
-      device.shared_bytes < kernel.shared_bytes())
-    return 0;
-  if (kernel.link == Link::cluster && kernel.blocks > device.largest_cluster) return 0;
-  const Index groups = std::max<Index>(ceil_div(shape.sequences, kernel.sequences()), 1);
-  if (kernel.link != Link::l2) return groups;
+bool can_run(const Kernel& kernel, const Shape& shape, const Device& device) {
+  if (!kernel.serves(shape.form, bytes_of(shape.type)) || shape.units > kernel.width) return false;
+  if (kernel.link == Link::cluster) return device.clusters.count(kernel.blocks) && kernel.blocks <= device.multiprocessors;
   // These blocks wait for each other, so all must run at once. Each fills a multiprocessor.
-  const Index fitting = device.multiprocessors / (kernel.blocks * shape.directions);
-  return device.cooperative ? std::min(groups, fitting) : 0;
+  return kernel.link == Link::block ||
+         (device.cooperative && kernel.blocks * shape.directions <= device.multiprocessors);
 }
 
-double persistent_microseconds(const Kernel& kernel, const Shape& shape, const Device& device,
-                               Index launched) {
-  const double groups = ceil_div(shape.sequences, kernel.sequences());
-  if (kernel.link == Link::l2) return kernel.step_microseconds * std::ceil(groups / launched);
-  const double load = groups * shape.directions * kernel.blocks /
-                      (device.multiprocessors * kernel.blocks_per_multiprocessor);
-  // Blocks that fill a multiprocessor run in whole waves; smaller ones overlap.
-  return kernel.step_microseconds *
-         (kernel.blocks_per_multiprocessor <= 1 ? std::ceil(load) : std::max(load, 1.0));
+// Calls `consider` with each way to run one kernel.
+template <class Consider>
+void for_each_plan(int index, const Shape& shape, const Device& device, Consider consider) {
+  const Kernel& kernel = kKernels[index];
+  if (!can_run(kernel, shape, device)) return;
+  const Layout layout = layout_of(kernel, shape.form, bytes_of(shape.type), shape.backward);
+  if (shape.divisor % layout.lanes != 0 || layout.shared_bytes(1) > device.shared_bytes) return;
+  const KernelCost cost(kernel, layout, shape, device);
+  for (int tiles = 1; tiles <= layout.most_tiles && layout.shared_bytes(tiles) <= device.shared_bytes; ++tiles) {
+    const Index sequences = kernel.family == Family::tensor ? tiles * kTileSequences : 1;
+    const Index groups = std::max<Index>(ceil_div(shape.sequences, sequences), 1);
+    const Index launched = kernel.link == Link::l2 ? std::min(groups, cost.places() / shape.directions) : groups;
+    consider(Plan{index, launched, tiles, cost.cycles(groups, tiles)});
+  }
 }
 
-CellShape cell_of(Form form) {
-  // In the order of `Form`.
-  constexpr Kind kKinds[] = {Kind::tanh, Kind::gru, Kind::lstm, Kind::gru_reset_before, Kind::lstm};
-  return shape_of(kKinds[static_cast<int>(form)]);
-}
-
-double stepwise_microseconds(const Shape& shape, const Device& device) {
-  constexpr double kLaunches = 6;
-  const double per_multiprocessor = shape.element_bytes == 2 ? 1.5e6 : 1.5e5;  // Multiply-adds.
-  const int gates = cell_of(shape.form).gates_from_h();
-  const double work = 1.0 * gates * shape.sequences * shape.units * shape.units;
-  return shape.directions * (kLaunches + work / (per_multiprocessor * device.multiprocessors));
+// Lower is better: first by how far a plan strays from the overrides, then by time.
+auto rank(const Plan& plan, const Overrides& overrides) {
+  return std::tuple(overrides.kernel && overrides.kernel != plan.kernel,
+                    overrides.family && overrides.family != plan.family(),
+                    overrides.link && !(plan.kernel && overrides.link == kKernels[*plan.kernel].link),
+                    overrides.tiles ? std::abs(plan.tiles - *overrides.tiles) : 0, plan.cycles);
 }
 
 Form form_of(const Layer& layer) {
@@ -55,37 +50,40 @@ Form form_of(const Layer& layer) {
 }  // namespace
 
 Plan make_plan(const Shape& shape, const Device& device, const Overrides& overrides) {
-  // First by how far a choice strays from the overrides, then by time.
-  const auto rank = [&](const Plan& plan, std::optional<Link> link, double microseconds) {
-    return std::tuple(overrides.kernel && overrides.kernel != plan.kernel,
-                      overrides.family && overrides.family != plan.family(),
-                      overrides.link && overrides.link != link, microseconds);
-  };
-  Plan best;
-  auto best_rank = rank(best, std::nullopt, stepwise_microseconds(shape, device));
-  for (int i = 0; i < static_cast<int>(std::size(kKernels)); ++i) {
-    const Kernel& kernel = kKernels[i];
-    const Plan plan{i, launched_groups(kernel, shape, device)};
-    if (plan.groups == 0) continue;
-    const auto this_rank =
-        rank(plan, kernel.link, persistent_microseconds(kernel, shape, device, plan.groups));
-    if (this_rank < best_rank) best = plan, best_rank = this_rank;
+  Plan best{std::nullopt, 0, 1, stepwise_cycles(shape, device)};
+  for (int index = 0; index < static_cast<int>(std::size(kKernels)); ++index) {
+    for_each_plan(index, shape, device, [&](const Plan& plan) {
+      if (rank(plan, overrides) < rank(best, overrides)) best = plan;
+    });
   }
   return best;
 }
 
-std::vector<Launch> plan_launches(const Network& network, Index sequences, int element_bytes,
-                                  const Device& device, const Overrides& overrides) {
+std::vector<Launch> plan_launches(const Network& network, Index steps, Index sequences, Type type,
+                                  bool save, const Device& device, const Overrides& overrides) {
   const std::vector<Layer>& layers = network.layers();
+  const auto plan_launch = [&](Range range) {
+    const Layer &first = layers[range.begin], &last = layers[range.end - 1];
+    const Index divisor = std::gcd(std::gcd(first.units, last.units), network.width(first.level + 1));
+    Shape shape{form_of(first), type, false, steps, sequences, std::max(first.units, last.units), divisor, static_cast<int>(range.size())};
+    Launch launch{range, shape.form, make_plan(shape, device, overrides), {}};
+    launch.plan.fuses_input = launch.plan.family() == Family::scalar && first.inputs <= kMostFusedInputs;
+    shape.backward = true;
+    if (save) launch.backward_plan = make_plan(shape, device, overrides);
+    return launch;
+  };
+  const auto cycles = [](const Launch& launch) { return launch.plan.cycles + launch.backward_plan.cycles; };
+
   const Index count = layers.size();
   std::vector<Launch> launches;
-  for (Index first = 0; first < count; first = launches.back().layers.end) {
-    const Form form = form_of(layers[first]);
-    const bool paired =
-        first + 1 < count && layers[first + 1].column > 0 && form_of(layers[first + 1]) == form;
-    const Index units = std::max(layers[first].units, layers[first + paired].units);
-    const Shape shape{form, sequences, units, 1 + paired, element_bytes};
-    launches.push_back({{first, first + 1 + paired}, form, make_plan(shape, device, overrides)});
+  for (Index i = 0; i < count; ++i) {
+    launches.push_back(plan_launch({i, i + 1}));
+    if (layers[i].column == 0 || form_of(layers[i - 1]) != form_of(layers[i])) continue;
+    // On a small GPU, two directions that cannot both hold their weights go one after the other.
+    const Launch both = plan_launch({i - 1, i + 1});
+    if (cycles(both) > cycles(launches.end()[-2]) + cycles(launches.back())) continue;
+    launches.pop_back();
+    launches.back() = both;
   }
   return launches;
 }

@@ -45,7 +45,7 @@ bool is_device_memory(int dlpack_device_type);
 
 Graph watch_graph(int device, Stream capturing);
 
-void clear(void* memory, Index bytes, Stream stream);
+void fill(void* memory, int byte, Index bytes, Stream stream);
 
 // Kernels take one argument. `platform/launch.cuh` has the typed form.
 void launch_untyped(const void* kernel, const Grid& grid, const void* argument, Stream stream);

@@ -10,6 +10,8 @@ namespace fastrnn::cuda {
 
 enum class Type { float32, float64, float16, bfloat16 };
 
+constexpr int bytes_of(Type type) { return type == Type::float64 ? 8 : type == Type::float32 ? 4 : 2; }
+
 struct Half {
   std::uint16_t bits;
 };
@@ -33,5 +35,7 @@ template <class T, int kCount>
 struct alignas(sizeof(T) * kCount) Pack {
   T values[kCount];
 };
+
+using Quad = Pack<std::uint32_t, 4>;
 
 }  // namespace fastrnn::cuda

@@ -4,6 +4,7 @@
 #include "bindings/calls.h"
 #include "bindings/classes.h"
 #include "blas.h"
+#include "layouts.h"
 
 namespace fastrnn::cuda {
 namespace {
@@ -37,19 +38,29 @@ void bind_plan(py::module_& module) {
       .value("l2", Link::l2)
       .finalize();
   bind_class<Device>(module, "Device")
-      .def(py::init<int, Index, int, bool>(), py::arg("multiprocessors"), py::arg("shared_bytes"),
-           py::arg("largest_cluster"), py::arg("cooperative"))
-      .def_readwrite("multiprocessors", &Device::multiprocessors);
+      .def(py::init<int, Index, std::map<int, int>, bool, int, bool>(), py::arg("multiprocessors"),
+           py::arg("shared_bytes"), py::arg("clusters"), py::arg("cooperative"),
+           py::arg("architecture"), py::arg("fast_tensor_cores"))
+      .def_readwrite("multiprocessors", &Device::multiprocessors)
+      .def_readonly("clusters", &Device::clusters);
   bind_class<Settings>(module, "Settings")
-      .def(py::init(
-               [](Device device, std::optional<Family> family, std::optional<Link> link,
-                  std::optional<int> kernel) { return Settings{device, {family, link, kernel}}; }),
+      .def(py::init([](Device device, std::optional<Family> family, std::optional<Link> link,
+                       std::optional<int> kernel, std::optional<int> tiles) {
+             return Settings{device, {family, link, kernel, tiles}};
+           }),
            py::arg("device"), py::arg("family") = py::none(), py::arg("link") = py::none(),
-           py::arg("kernel") = py::none());
+           py::arg("kernel") = py::none(), py::arg("tiles") = py::none());
+  bind_class<Layout>(module, "Layout")
+      .def("shared_bytes", [](const Layout& self, int tiles) { return self.shared_bytes(tiles); })
+      .def_readonly("lanes", &Layout::lanes)
+      .def_readonly("most_tiles", &Layout::most_tiles);
   bind_class<Kernel>(module, "Kernel")
       .def("serves", [](const Kernel& self, Form form,
                         int element_bytes) { return self.serves(form, element_bytes); })
-      .def_property_readonly("shared_bytes", [](const Kernel& self) { return self.shared_bytes(); })
+      .def("layout", [](const Kernel& self, Form form, int element_bytes, bool backward) {
+        if (!self.serves(form, element_bytes)) throw py::value_error("the kernel does not serve this form and type");
+        return layout_of(self, form, element_bytes, backward);
+      })
       .def_readonly("family", &Kernel::family)
       .def_readonly("link", &Kernel::link)
       .def_readonly("width", &Kernel::width)
@@ -57,13 +68,20 @@ void bind_plan(py::module_& module) {
   bind_class<Plan>(module, "Plan")
       .def_property_readonly("family", [](const Plan& self) { return self.family(); })
       .def_readonly("kernel", &Plan::kernel)
-      .def_readonly("groups", &Plan::groups);
+      .def_readonly("groups", &Plan::groups)
+      .def_readonly("tiles", &Plan::tiles)
+      .def_readonly("cycles", &Plan::cycles);
   module.attr("KERNELS") = std::vector<Kernel>(std::begin(kKernels), std::end(kKernels));
-  module.def("plan", [](const Settings& settings, Form form, Index sequences, Index units,
-                        bool bidirectional, int element_bytes) {
-    return make_plan({form, sequences, units, 1 + bidirectional, element_bytes}, settings.device,
-                     settings.overrides);
-  });
+  module.def(
+      "plan",
+      [](const Settings& settings, Form form, Index sequences, Index units, bool bidirectional,
+         int element_bytes, bool backward, Index steps) {
+        const Type type = element_bytes == 8 ? Type::float64 : element_bytes == 4 ? Type::float32 : Type::float16;
+        return make_plan({form, type, backward, steps, sequences, units, units, 1 + bidirectional},
+                         settings.device, settings.overrides);
+      },
+      py::arg("settings"), py::arg("form"), py::arg("sequences"), py::arg("units"),
+      py::arg("bidirectional"), py::arg("element_bytes"), py::arg("backward") = false, py::arg("steps") = 100);
 }
 
 void bind_calls(py::module_& module) {

@@ -6,23 +6,21 @@
 
 #include "engine/stepper.cuh"
 #include "kernels/persistent.cuh"
-#include "kernels/scalar_product.cuh"
-#include "kernels/tensor_product.cuh"
 
 namespace fastrnn::cuda {
 
-template <class S, template <class, Form> class LaneOf>
+// `kPass` is `general` or `backward`.
+template <class S, Pass kPass>
 class RecurrenceLauncher {
-  using Arrays = typename LaneOf<S, Form::elman>::Arrays;
+  using Arrays = ArraysOf<S, kPass>;
+
+  static constexpr bool kBackward = kPass == Pass::backward;
 
  public:
   void lay_out(Arena& arena, const Job& job) {
-    Index blocks = 0;
-    for (const Launch& launch : job.launches) {
-      if (uses_l2(launch.plan)) blocks = std::max(blocks, blocks_of(launch));
-    }
-    mailboxes_ = {arena.take<std::uint32_t>(blocks * Mailboxes::kFlagStride),
-                  arena.take<char>(blocks * 2 * Mailboxes::kMostBytesPerBlock)};
+    Index bytes = 0;
+    for (const Launch& launch : job.launches) bytes = std::max(bytes, mailbox_bytes(launch));
+    mailboxes_ = arena.take<Quad>(bytes / kQuadBytes);
     stepper_.lay_out(arena, job);
   }
 
@@ -32,68 +30,87 @@ class RecurrenceLauncher {
     for (const Launch& launch : job.launches) {
       if (job.sequences == 0 || job.network.layers()[launch.layers.begin].level != level) continue;
       const Level<Arrays> arrays{{arrays_of(launch.layers.begin), arrays_of(launch.layers.end - 1)},
-                                 mailboxes_};
+                                 mailboxes_, launch.plan_of(kBackward).tiles};
       with_form(launch.form,
                 [&](auto form) { run_form<decltype(form)::value>(launch, arrays, blas, stream); });
     }
   }
 
  private:
-  static bool uses_l2(const Plan& plan) {
-    return plan.kernel && kKernels[*plan.kernel].link == Link::l2;
+  static Layout layout_of(const Launch& launch) {
+    return cuda::layout_of(kKernels[*launch.plan_of(kBackward).kernel], launch.form, sizeof(S), kBackward);
   }
-  static Index blocks_of(const Launch& launch) {
-    return launch.layers.size() * launch.plan.groups * kKernels[*launch.plan.kernel].blocks;
+
+  static Index mailbox_bytes(const Launch& launch) {
+    const Plan& plan = launch.plan_of(kBackward);
+    if (!plan.kernel || kKernels[*plan.kernel].link != Link::l2) return 0;
+    return launch.layers.size() * plan.groups * plan.tiles * kMailboxCopies * layout_of(launch).message_bytes;
   }
 
   template <Form kForm>
-  void run_form(const Launch& launch, const Level<Arrays>& level, const Blas& blas,
+  void run_form(const Launch& chosen, const Level<Arrays>& level, const Blas& blas,
                 Stream stream) const {
-    if (!launch.plan.kernel) {
-      for (Index i = 0; i < launch.layers.size(); ++i)
-        stepper_.template run<kForm>(level.layers[i], blas, stream);
+    const Plan& plan = chosen.plan_of(kBackward);
+    const int directions = chosen.layers.size();
+    if (!plan.kernel) {
+      for (int i = 0; i < directions; ++i) stepper_.template run<kForm>(level.layers[i], blas, stream);
       return;
     }
-    if (uses_l2(launch.plan))
-      clear(mailboxes_.flags, blocks_of(launch) * Mailboxes::kFlagStride * sizeof(std::uint32_t),
-            stream);
-    launch_one_of<kForm>(std::make_index_sequence<std::size(kKernels)>(), launch, level, stream);
+    fill(mailboxes_, kEmptyWord & 0xff, mailbox_bytes(chosen), stream);
+    const Layout layout = layout_of(chosen);
+    const Grid grid{plan.groups * layout.blocks,
+                    directions,
+                    layout.threads,
+                    layout.shared_bytes(plan.tiles),
+                    layout.link == Link::cluster ? layout.blocks : 1,
+                    layout.link == Link::l2};
+    const Function function = function_among<kForm>(std::make_index_sequence<std::size(kKernels)>(), *plan.kernel, pass_of(plan, level));
+    launch(function, grid, level, stream);
   }
 
-  template <Form kForm, std::size_t... kIndices>
-  static void launch_one_of(std::index_sequence<kIndices...>, const Launch& launch,
-                            const Level<Arrays>& level, Stream stream) {
-    constexpr void (*kLaunchers[])(const Launch&, const Level<Arrays>&,
-                                   Stream) = {launch_kernel<kForm, kIndices>...};
-    kLaunchers[*launch.plan.kernel](launch, level, stream);
-  }
-
-  // Compiles to nothing for a kernel that does not serve this form and type; the planner never
-  // picks one.
-  template <Form kForm, std::size_t kIndex>
-  static void launch_kernel([[maybe_unused]] const Launch& chosen,
-                            [[maybe_unused]] const Level<Arrays>& level,
-                            [[maybe_unused]] Stream stream) {
-    constexpr Kernel kKernel = kKernels[kIndex];
-    if constexpr (kKernel.serves(kForm, sizeof(S))) {
-      using Lane = LaneOf<S, kForm>;
-      using Product =
-          std::conditional_t<kKernel.family == Family::scalar,
-                             ScalarProduct<Lane, kKernel.link, kKernel.width, kKernel.blocks>,
-                             TensorProduct<Lane, kKernel.link, kKernel.width, kKernel.blocks>>;
-      static_assert(sizeof(typename Product::Shared) <= kKernel.shared_bytes());
-      const Grid grid{chosen.plan.groups * kKernel.blocks,
-                      static_cast<int>(chosen.layers.size()),
-                      Product::kThreads,
-                      sizeof(typename Product::Shared),
-                      kKernel.link == Link::cluster ? kKernel.blocks : 1,
-                      kKernel.link == Link::l2};
-      launch(run_persistent<Lane, Product>, grid, level, stream);
+  static Pass pass_of([[maybe_unused]] const Plan& plan, [[maybe_unused]] const Level<Arrays>& level) {
+    if constexpr (kBackward) {
+      return Pass::backward;
+    } else if (level.layers[0].is_plain() && level.layers[1].is_plain()) {
+      return plan.fuses_input ? Pass::plain_fused : Pass::plain;
+    } else {
+      return plan.fuses_input ? Pass::general_fused : Pass::general;
     }
   }
 
-  Mailboxes mailboxes_;
-  Stepper<S, LaneOf> stepper_;
+  using Function = void (*)(Level<Arrays>);
+
+  template <Form kForm, std::size_t... kIndices>
+  static Function function_among(std::index_sequence<kIndices...>, int index, Pass pass) {
+    const Function functions[] = {function_of<kForm, kIndices>(pass)...};
+    return functions[index];
+  }
+
+  // Nothing is compiled for a kernel that does not serve this form and type; the planner never
+  // picks one.
+  template <Form kForm, std::size_t kIndex>
+  static Function function_of([[maybe_unused]] Pass pass) {
+    constexpr Kernel kKernel = kKernels[kIndex];
+    if constexpr (!kKernel.serves(kForm, sizeof(S))) {
+      return nullptr;
+    } else {
+      if constexpr (kKernel.family == Family::scalar && !kBackward) {
+        if (pass == Pass::plain) return compiled<kForm, kIndex, Pass::plain>();
+        if (pass == Pass::plain_fused) return compiled<kForm, kIndex, Pass::plain_fused>();
+        if (pass == Pass::general_fused) return compiled<kForm, kIndex, Pass::general_fused>();
+      }
+      return compiled<kForm, kIndex, kPass>();
+    }
+  }
+
+  template <Form kForm, std::size_t kIndex, Pass kOwnPass>
+  static Function compiled() {
+    constexpr Kernel kKernel = kKernels[kIndex];
+    return run_persistent<S, kForm, kOwnPass, kKernel.family, kKernel.link, kKernel.width, kKernel.blocks>;
+  }
+
+  Quad* mailboxes_;
+  Stepper<S, kPass> stepper_;
 };
 
 }  // namespace fastrnn::cuda

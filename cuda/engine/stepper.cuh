@@ -11,21 +11,21 @@
 
 namespace fastrnn::cuda {
 
-template <class S, template <class, Form> class LaneOf>
+template <class S, Pass kPass>
 class Stepper {
-  using Arrays = typename LaneOf<S, Form::elman>::Arrays;
+  using Arrays = ArraysOf<S, kPass>;
 
  public:
   void lay_out(Arena& arena, const Job& job) {
     Index values = 0, inner_values = 0, carried_bytes = 0;
     for (const Launch& launch : job.launches) {
-      for (Index i = launch.layers.begin; !launch.plan.kernel && i < launch.layers.end; ++i) {
+      for (Index i = launch.layers.begin; !launch.plan_of(kPass == Pass::backward).kernel && i < launch.layers.end; ++i) {
         const Layer& layer = job.network.layers()[i];
         const Index lanes = job.sequences * std::max(layer.units, layer.outputs);
         values = std::max(values, lanes * layer.cell.gates);
         inner_values = std::max(inner_values, lanes * layer.has_inner_product());
         with_form(launch.form, [&](auto form) {
-          using Carried = typename LaneOf<S, decltype(form)::value>::Carried;
+          using Carried = typename LaneOf<S, decltype(form)::value, kPass>::Carried;
           carried_bytes = std::max<Index>(carried_bytes, lanes * sizeof(Carried));
         });
       }
@@ -37,7 +37,7 @@ class Stepper {
 
   template <Form kForm>
   void run(const Arrays& layer, const Blas& blas, Stream stream) const {
-    using Lane = LaneOf<S, kForm>;
+    using Lane = LaneOf<S, kForm, kPass>;
     using Cell = typename Lane::Cell;
     const Index sequences = layer.schedule.sequences, rows = Cell::kGatesFromH * layer.units;
     // Forward, the outer product leads from outputs to units and the inner one back again.

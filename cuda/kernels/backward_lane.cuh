@@ -24,20 +24,25 @@ struct BackwardArrays : Recurrence<S> {
 template <class S, Form kForm>
 class BackwardLane : public LanePlace<S, kForm> {
   using Place = LanePlace<S, kForm>;
-  using Place::has_output, Place::has_unit, Place::in_row, Place::in_state, Place::outputs;
+  using Place::in_state, Place::is_output_, Place::is_unit_, Place::outputs;
 
  public:
   using Arrays = BackwardArrays<S>;
   using typename Place::Cell;
   using typename Place::Value;
 
-  static constexpr bool kBackward = true;
+  static constexpr bool kBackward = true, kIsPlain = false, kIsFused = false;
   static constexpr int kOperands = Cell::kGatesFromH, kSums = 1, kExtraSteps = 1;
   static constexpr int kGradients = Cell::kSumGradients;
 
+  template <int kCount>
+  struct Fetched {
+    Loaded<Value, kCount> kept[kMostKept];
+    Loaded<S, kCount> h, dy;
+  };
+
   struct Input {
-    Value kept[kMostKept];
-    S h, dy;
+    Value kept[kMostKept], h, dy;
   };
 
   // Zeros, unless the step counts.
@@ -45,41 +50,74 @@ class BackwardLane : public LanePlace<S, kForm> {
     Value dsums[kGradients], dprojected;
   };
 
-  struct Carried {
-    double bias_sums[kGradients];
-    Value dh, dmemory;
-    Flags flags;  // Of the step whose product is on its way.
-  } carried{};
+  template <int kCount>
+  struct Columns {
+    Column<const S, kCount> h, dy;
+    Column<const Value, kCount> kept;
+    Column<S, kCount> dsums, dinput_sums, dprojected;
 
-  // An invalid length's NaN is in the factor too, so that it reaches every step past any reset.
-  FASTRNN_DEVICE BackwardLane(const Arrays& layer, int sequence, int index)
-      : Place(layer, sequence, index),
-        factor_(this->invalid_ ? NAN : this->recurrent_factor(layer)) {
-    carried.dh = this->load_state(layer.final_dh, outputs(layer));
-    if (Cell::kMemory == Memory::c) carried.dmemory = this->load_state(layer.final_dc, layer.units);
-  }
+    FASTRNN_DEVICE Columns(const Arrays& layer, int index)
+        : h(layer.h, index, layer.units, layer.level_width),
+          dy(layer.dy, index, layer.dy ? outputs(layer) : 0, layer.level_width),
+          kept(layer.kept, index, layer.units, Cell::kKept * layer.units),
+          dsums(layer.dsums, index, layer.units, Cell::kGates * layer.units),
+          dinput_sums(layer.dinput_sums, index, layer.units, Cell::kGates * layer.units),
+          dprojected(layer.dprojected, index, layer.outputs, layer.outputs) {}
 
-  // What an operand of unit `source` is multiplied by on its way to the sum of `unit`.
-  static FASTRNN_DEVICE Value weight(const Arrays& layer, int, int unit, int operand, int source) {
-    return layer.weight(operand, source, unit);
-  }
-
-  FASTRNN_DEVICE Input fetch(const Arrays& layer, Row row) const {
-    Input input{};
-    if (has_output() && layer.dy) input.dy = *in_row(layer.dy, row, layer.level_width);
-    if constexpr (Cell::kKept == 0) {
-      input.h = *in_row(layer.h, row, layer.level_width);
-    } else if (has_unit()) {
-      const Value* const kept = in_row(layer.kept, row, Cell::kKept * layer.units);
-      FASTRNN_UNROLL
-      for (int i = 0; i < Cell::kKept; ++i) input.kept[i] = kept[i * layer.units];
+    FASTRNN_DEVICE void fetch(Access access, Fetched<kCount>& fetched) const {
+      dy.load(access, 0, fetched.dy);
+      if constexpr (Cell::kKept == 0) {
+        h.load(access, 0, fetched.h);
+      } else {
+        FASTRNN_UNROLL
+        for (int i = 0; i < Cell::kKept; ++i) kept.load(access, i, fetched.kept[i]);
+      }
     }
+
+    FASTRNN_DEVICE void store(Access access, const Results (&all)[kCount]) const {
+      if (Cell::kProjects)
+        dprojected.store(access, 0, all, [](const Results& own) { return own.dprojected; });
+      const auto write = [&](const Column<S, kCount>& column, int last) {
+        FASTRNN_UNROLL
+        for (int gate = 0; gate < Cell::kGates; ++gate) {
+          const int i = gate == Cell::kGates - 1 ? last : gate;
+          column.store(access, gate, all, [i](const Results& own) { return own.dsums[i]; });
+        }
+      };
+      write(dsums, Cell::kGates - 1);
+      if (Cell::kScalesLastSum) write(dinput_sums, kGradients - 1);
+    }
+  };
+
+  struct Carried {
+    CompensatedSum<Value> bias_sums[kGradients];
+    Value dh, dmemory, factor;
+    Flags flags;  // Of the step whose product is on its way.
+  };
+
+  FASTRNN_DEVICE BackwardLane(const Arrays& layer, int index) : Place(layer, index) {}
+
+  FASTRNN_DEVICE Carried start(const Arrays& layer, int sequence) const {
+    Carried carried{};
+    carried.dh = this->load_state(layer, layer.final_dh, sequence, outputs(layer));
+    if (Cell::kMemory == Memory::c)
+      carried.dmemory = this->load_state(layer, layer.final_dc, sequence, layer.units);
+    carried.factor = this->recurrent_factor(layer, sequence);
+    return carried;
+  }
+
+  template <int kCount>
+  static FASTRNN_DEVICE Input prepare(const Fetched<kCount>& fetched, int j) {
+    Input input{{}, Cell::kKept == 0 ? fetched.h.take(j) : 0, fetched.dy.take(j)};
+    FASTRNN_UNROLL
+    for (int i = 0; i < Cell::kKept; ++i) input.kept[i] = fetched.kept[i].take(j);
     return input;
   }
 
-  FASTRNN_DEVICE Value inner_operand(const Arrays& layer, const Input& input, Flags,
-                                     const Value (&sums)[kSums]) const {
-    const BackwardUnit<Value> unit = make_unit(input, arriving_dh(layer, sums[0]));
+  FASTRNN_DEVICE Value inner_operand(const Arrays& layer, const Carried& carried,
+                                     const Input& input, Flags, const Value (&sums)[kSums]) const {
+    const BackwardUnit<Value> unit =
+        make_unit(input, arriving_dh(layer, carried, sums[0]), carried.dmemory);
     if constexpr (Cell::kGatesLastOperand) {
       return Cell::Equations::candidate_gradient(unit);
     } else {
@@ -87,71 +125,59 @@ class BackwardLane : public LanePlace<S, kForm> {
     }
   }
 
-  FASTRNN_DEVICE Results advance(const Arrays& layer, const Input& input, Flags flags,
-                                 const Value (&sums)[kSums], Value inner_sum) {
+  template <class Equations>
+  FASTRNN_DEVICE Results advance(Equations, const Arrays& layer, Carried& carried,
+                                 const Input& input, Flags flags, const Value (&sums)[kSums],
+                                 Value inner_sum) const {
     const bool counts = flags & kCounts;
-    carried.dh = arriving_dh(layer, sums[0]);
+    carried.dh = arriving_dh(layer, carried, sums[0]);
     carried.flags = flags;
-    BackwardUnit<Value> unit = make_unit(input, carried.dh);
+    BackwardUnit<Value> unit = make_unit(input, carried.dh, carried.dmemory);
     Results results{{}, counts ? unit.dh : 0};
     if (Cell::kProjects) unit.dh = inner_sum;
-    if (Cell::kGatesLastOperand) unit.dgated = inner_sum * factor_;
-    Cell::apply(layer.kind, [&](auto cell) { cell.backward(unit); });
+    if (Cell::kGatesLastOperand) unit.dgated = inner_sum * carried.factor;
+    Equations::backward(unit);
     if (Cell::kMemory != Memory::none && counts)
-      carried.dmemory = flags & layer.restart_flag ? 0 : unit.dmemory;
+      carried.dmemory = layer.restarts(flags) ? 0 : unit.dmemory;
     FASTRNN_UNROLL
     for (int i = 0; i < kGradients; ++i) {
       results.dsums[i] = counts ? unit.dsums[i] : 0;
-      carried.bias_sums[i] += results.dsums[i];
+      carried.bias_sums[i].add(results.dsums[i]);
     }
     return results;
   }
 
-  FASTRNN_DEVICE void offer(const Results& results, Value (&operands)[kOperands]) const {
+  static FASTRNN_DEVICE void offer(const Carried&, const Results& results,
+                                   Value (&operands)[kOperands]) {
     FASTRNN_UNROLL
     for (int i = 0; i < kOperands; ++i) operands[i] = results.dsums[i];
   }
 
-  FASTRNN_DEVICE void store(const Arrays& layer, Row row, const Results& results) const {
-    if (Cell::kProjects && has_output())
-      *in_row(layer.dprojected, row, layer.outputs) = narrow<S>(results.dprojected);
-    if (!has_unit()) return;
-    const auto write = [&](S* array, int last) {
-      S* const to = in_row(array, row, Cell::kGates * layer.units);
-      FASTRNN_UNROLL
-      for (int gate = 0; gate < Cell::kGates; ++gate)
-        to[gate * layer.units] = narrow<S>(results.dsums[gate == Cell::kGates - 1 ? last : gate]);
-    };
-    write(layer.dsums, Cell::kGates - 1);
-    if (Cell::kScalesLastSum) write(layer.dinput_sums, kGradients - 1);
-  }
-
-  FASTRNN_DEVICE void finish(const Arrays& layer) const {
-    const Value dmemory = this->invalid_ ? NAN : carried.dmemory;
-    if (has_output())
-      in_state(layer.initial_dh, outputs(layer)) =
-          carried.dh + (Cell::kMemory == Memory::h ? dmemory : 0);
-    if (!has_unit()) return;
-    if (Cell::kMemory == Memory::c) in_state(layer.initial_dc, layer.units) = dmemory;
-    double* const bias_sums = &in_state(layer.bias_sums, kGradients * layer.units);
+  FASTRNN_DEVICE void finish(const Arrays& layer, int sequence, const Carried& carried) const {
+    if (is_output_) {
+      *in_state(layer.initial_dh, sequence, outputs(layer)) =
+          carried.dh + (Cell::kMemory == Memory::h ? carried.dmemory : 0);
+    }
+    if (!is_unit_) return;
+    if (Cell::kMemory == Memory::c)
+      *in_state(layer.initial_dc, sequence, layer.units) = carried.dmemory;
+    double* const bias_sums = in_state(layer.bias_sums, sequence, kGradients * layer.units);
     FASTRNN_UNROLL
-    for (int i = 0; i < kGradients; ++i) bias_sums[i * layer.units] = carried.bias_sums[i];
+    for (int i = 0; i < kGradients; ++i) bias_sums[i * layer.units] = carried.bias_sums[i].total();
   }
 
  private:
-  FASTRNN_DEVICE Value arriving_dh(const Arrays& layer, Value sum) const {
-    if (!(carried.flags & kCounts)) return carried.dh;
-    return (carried.flags & layer.restart_flag ? 0 : sum) * factor_;
+  static FASTRNN_DEVICE Value arriving_dh(const Arrays& layer, const Carried& carried, Value sum) {
+    const Value from_product = layer.restarts(carried.flags) ? 0 : sum * carried.factor;
+    return carried.flags & kCounts ? from_product : carried.dh;
   }
 
-  FASTRNN_DEVICE BackwardUnit<Value> make_unit(const Input& input, Value dh) const {
-    BackwardUnit<Value> unit{widen(input.h), {}, dh + widen(input.dy), 0, carried.dmemory, {}};
+  static FASTRNN_DEVICE BackwardUnit<Value> make_unit(const Input& input, Value dh, Value dmemory) {
+    BackwardUnit<Value> unit{input.h, {}, dh + input.dy, 0, dmemory, {}};
     FASTRNN_UNROLL
     for (int i = 0; i < kMostKept; ++i) unit.kept[i] = input.kept[i];
     return unit;
   }
-
-  Value factor_;
 };
 
 }  // namespace fastrnn::cuda

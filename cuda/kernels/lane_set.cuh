@@ -1,109 +1,171 @@
-// A thread's lanes, which are neighbours in one sequence, and their way through its rows.
+// A thread's lanes, and their way through the rows of a sequence.
 #pragma once
 
 #include <utility>
 
-#include "kernels/lanes.cuh"
+#include "kernels/backward_lane.cuh"
+#include "kernels/forward_lane.cuh"
 
 namespace fastrnn::cuda {
 
+template <class S, Form kForm, Pass kPass>
+using LaneOf = std::conditional_t<kPass == Pass::backward, BackwardLane<S, kForm>,
+                                  ForwardLane<S, kForm, kPass>>;
+
+template <class S, Pass kPass>
+using ArraysOf = typename LaneOf<S, Form::elman, kPass>::Arrays;
+
+// The rows of a sequence in the order of their visit. One past the last sequence has none.
+struct Walk {
+  int extent;
+  Row start, stride;  // Modulo 2^32.
+
+  FASTRNN_DEVICE bool has(int step) const { return step < extent; }
+  FASTRNN_DEVICE Row row(int step) const { return start + step * stride; }
+};
+
+// The layer's units are a multiple of `kCount`. Lanes past the last touch no memory, and their
+// operands are zero.
 template <class Lane, int kCount>
 class LaneSet {
   using Arrays = typename Lane::Arrays;
   using Value = typename Lane::Value;
 
  public:
-  // Left as loaded, so that nothing waits for the loads until the step is due.
+  using Operands = Value[kCount][Lane::kOperands];
+  using Sums = Value[kCount][Lane::kSums];
+
+  struct Fetched {
+    typename Lane::template Fetched<kCount> values;
+    Loaded<std::uint8_t, 1> flags;
+  };
+
   struct Inputs {
-    typename Lane::Input values[kCount];
+    typename Lane::Input lanes[kCount];
     Flags flags;
   };
 
   struct Results {
-    typename Lane::Results values[kCount];
+    typename Lane::Results lanes[kCount];
+  };
+
+  struct Carried {
+    typename Lane::Carried lanes[kCount];
   };
 
   // Several threads may compute one lane; only one of them `writes`.
-  FASTRNN_DEVICE LaneSet(const Arrays& layer, int sequence, int first_index, bool writes)
-      : LaneSet(std::make_integer_sequence<int, kCount>(), layer, sequence, first_index, writes) {}
+  FASTRNN_DEVICE LaneSet(const Arrays& layer, int first_index, bool writes)
+      : LaneSet(std::make_integer_sequence<int, kCount>(), layer, first_index, writes) {}
 
-  FASTRNN_DEVICE Inputs fetch(const Arrays& layer, int t) const {
-    Inputs inputs{};
-    if (!has_step(t)) return inputs;
-    const Row row = row_of(layer, t);
-    inputs.flags = layer.schedule.flags_at(row);
+  FASTRNN_DEVICE Walk walk(int sequence) const {
+    const Schedule& schedule = layer_.schedule;
+    if (sequence >= schedule.sequences) return {};
+    const Walk upwards{schedule.extent(sequence), schedule.first_row(sequence),
+                       static_cast<Row>(schedule.rows_per_step)};
+    if (layer_.reverse == Lane::kBackward) return upwards;
+    return {upwards.extent, upwards.row(upwards.extent - 1), -upwards.stride};
+  }
+
+  FASTRNN_DEVICE Carried start(int sequence, Operands& operands) const {
+    Carried carried{};
     FASTRNN_UNROLL
     for (int j = 0; j < kCount; ++j) {
-      if (exists(j)) inputs.values[j] = lanes[j].fetch(layer, row);
+      if (exists() && sequence < layer_.schedule.sequences)
+        carried.lanes[j] = lanes_[j].start(layer_, sequence);
+      Lane::offer(carried.lanes[j], {}, operands[j]);
     }
+    return carried;
+  }
+
+  // `fetched` must start as zeros, which stay wherever a lane has nothing to load.
+  FASTRNN_DEVICE void fetch(const Walk& walk, int step, Fetched& fetched) const {
+    const Access access{walk.has(step), walk.row(step)};
+    fetched.flags = {access.wanted ? kCounts : 0u};
+    if (!Lane::kIsPlain) flags_.load(access, 0, fetched.flags);
+    columns_.fetch(access, fetched.values);
+  }
+
+  // A plain pass takes no step that its walk lacks. The flags are masked as `Loaded::take` adds.
+  FASTRNN_DEVICE Inputs prepare(const Fetched& fetched) const {
+    Inputs inputs{{}, Lane::kIsPlain ? kCounts : pinned(fetched.flags.words[0] & kEveryFlag)};
+    FASTRNN_UNROLL
+    for (int j = 0; j < kCount; ++j) inputs.lanes[j] = lanes_[j].prepare(fetched.values, j);
     return inputs;
   }
 
-  FASTRNN_DEVICE Results advance(const Arrays& layer, const Inputs& inputs,
-                                 const Value (&sums)[kCount][Lane::kSums],
-                                 Value (&operands)[kCount][Lane::kOperands], Value inner_sum = 0) {
-    Results results;
+  FASTRNN_DEVICE void add_input_product(Inputs& inputs, const InputRow<typename Lane::Stored>& x) const {
+    FASTRNN_UNROLL
+    for (int j = 0; j < kCount; ++j) lanes_[j].add_input_product(inputs.lanes[j], x);
+  }
+
+  FASTRNN_DEVICE Value inner_operand(const Carried& carried, const Inputs& inputs,
+                                     const Sums& sums) const {
+    static_assert(kCount == 1);
+    return lanes_[0].inner_operand(layer_, carried.lanes[0], inputs.lanes[0], inputs.flags, sums[0]);
+  }
+
+  FASTRNN_DEVICE Results advance(Carried& carried, const Inputs& inputs, const Sums& sums,
+                                 Operands& operands, Value inner_sum = 0) const {
+    const auto with_flags = [&](Flags flags) {
+      return Lane::Cell::apply(Lane::kIsPlain ? Kind::tanh : layer_.kind, [&](auto equations) {
+        Results results;
+        FASTRNN_UNROLL
+        for (int j = 0; j < kCount; ++j) {
+          results.lanes[j] = lanes_[j].advance(equations, layer_, carried.lanes[j], inputs.lanes[j],
+                                               flags, sums[j], inner_sum);
+        }
+        return results;
+      });
+    };
+    // With many lanes, a branch costs less than their selects.
+    const Results results = kCount >= 8 && inputs.flags == kCounts ? with_flags(kCounts) : with_flags(inputs.flags);
     FASTRNN_UNROLL
     for (int j = 0; j < kCount; ++j) {
-      results.values[j] = lanes[j].advance(layer, inputs.values[j], exists(j) ? inputs.flags : 0,
-                                           sums[j], inner_sum);
-      lanes[j].offer(results.values[j], operands[j]);
+      Lane::offer(carried.lanes[j], results.lanes[j], operands[j]);
+      FASTRNN_UNROLL
+      for (Value& operand : operands[j]) operand = exists() ? operand : 0;
     }
     return results;
   }
 
-  FASTRNN_DEVICE void store(const Arrays& layer, int t, const Results& results) const {
-    if (writes_ && has_step(t)) store_row(layer, t, results);
+  FASTRNN_DEVICE void store(const Walk& walk, int step, const Results& results) const {
+    columns_.store({writes_ && (Lane::kIsPlain || walk.has(step)), walk.row(step)}, results.lanes);
   }
 
   // Past the extent come rows of padding, unless the batch is packed.
-  FASTRNN_DEVICE void finish(const Arrays& layer) const {
-    if (!writes_ || !lanes[0].exists()) return;
+  FASTRNN_DEVICE void finish(int sequence, const Carried& carried) const {
+    const Schedule& schedule = layer_.schedule;
+    if (sequence >= schedule.sequences) return;
     FASTRNN_UNROLL
     for (int j = 0; j < kCount; ++j) {
-      if (exists(j)) lanes[j].finish(layer);
+      if (writes_) lanes_[j].finish(layer_, sequence, carried.lanes[j]);
     }
-    if (layer.schedule.first_rows) return;
-    for (int t = extent_; t < layer.schedule.steps; ++t) store_row(layer, t, {});
+    if (schedule.first_rows) return;
+    const Row first_row = schedule.first_row(sequence);
+    FASTRNN_KEEP_LOOP
+    for (int t = schedule.extent(sequence); t < schedule.steps; ++t)
+      columns_.store({writes_, first_row + t * schedule.rows_per_step}, Results{}.lanes);
   }
-
-  Lane lanes[kCount];
 
  private:
   template <int... kIndices>
-  FASTRNN_DEVICE LaneSet(std::integer_sequence<int, kIndices...>, const Arrays& layer, int sequence,
+  FASTRNN_DEVICE LaneSet(std::integer_sequence<int, kIndices...>, const Arrays& layer,
                          int first_index, bool writes)
-      : lanes{Lane(layer, sequence, first_index + kIndices)...},
-        extent_(lanes[0].exists() ? layer.schedule.extent(sequence) : 0),
-        first_row_(lanes[0].exists() ? layer.schedule.first_row(sequence) : 0),
+      : layer_(layer),
+        lanes_{Lane(layer, first_index + kIndices)...},
+        columns_(layer, first_index),
+        flags_(layer.schedule.flags, 0, layer.schedule.flags ? 1 : 0, 1),
         writes_(writes) {}
 
-  // Without the first lane there are no steps at all.
-  FASTRNN_DEVICE bool exists(int j) const { return j == 0 || lanes[j].exists(); }
+  static constexpr Flags kEveryFlag = kCounts | kRestartsForward | kRestartsReversed;
 
-  FASTRNN_DEVICE bool has_step(int t) const {
-    return static_cast<unsigned>(t) < static_cast<unsigned>(extent_);
-  }
-  FASTRNN_DEVICE Row row_of(const Arrays& layer, int t) const {
-    return first_row_ + t * layer.schedule.rows_per_step;
-  }
+  FASTRNN_DEVICE bool exists() const { return lanes_[0].exists(); }
 
-  FASTRNN_DEVICE void store_row(const Arrays& layer, int t, const Results& results) const {
-    FASTRNN_UNROLL
-    for (int j = 0; j < kCount; ++j) {
-      if (exists(j)) lanes[j].store(layer, row_of(layer, t), results.values[j]);
-    }
-  }
-
-  int extent_;
-  Row first_row_;
+  const Arrays& layer_;
+  Lane lanes_[kCount];
+  typename Lane::template Columns<kCount> columns_;
+  Column<const std::uint8_t, 1> flags_;
   bool writes_;
 };
-
-// The time of the i-th step that a lane visits, when the longest sequence has `extent` steps.
-template <class Lane>
-FASTRNN_DEVICE int time_of(const typename Lane::Arrays& layer, int i, int extent) {
-  return layer.reverse != Lane::kBackward ? extent - 1 - i : i;
-}
 
 }  // namespace fastrnn::cuda

@@ -1,4 +1,5 @@
-// A lane is one unit of one sequence: its state, its memory traffic and its cell's equations.
+// A lane is one unit: its memory traffic and its cell's equations. What belongs to a sequence is
+// `Carried` from step to step by the caller, so one lane can serve several sequences in turn.
 //
 // Forward and backward have the same form, so each kernel family serves both. A lane offers
 // `kOperands` values, and the kernel multiplies those of a whole sequence by a matrix. `advance`
@@ -6,24 +7,24 @@
 // next and to store. Forward, a lane offers h and gets a sum for each gate. Backward, it offers a
 // gradient for each gate and gets h's. Empty results start a sequence, and fill its padding.
 //
+// A step's input comes in two stages. `fetch` only issues loads, so that nothing waits for them,
+// and `prepare` makes the `Input` when the step is due. A thread's lanes are neighbours, and
+// access memory together, through its `Columns`.
+//
 // A form with an inner product asks `inner_operand` first, and gives `advance` that sum too.
 #pragma once
 
-#include "cells/cells.h"
 #include "kernel_table.h"
+#include "kernels/columns.cuh"
 #include "kernels/masks.cuh"
-#include "kernels/schedule.cuh"
 
 namespace fastrnn::cuda {
 
 // The equations of a form.
-template <class Value, Form kForm>
+template <class S, Form kForm>
 struct CellOf {
-  using Math = ScalarMath<Value>;
-  using Equations =
-      std::conditional_t<kForm == Form::elman, Elman<Math, Kind::tanh>,
-                         std::conditional_t<kForm == Form::lstm || kForm == Form::projected_lstm,
-                                            Lstm<Math>, Gru<Math, kForm == Form::gru>>>;
+  using Math = ScalarMath<S>;
+  using Equations = EquationsOf<Math, kForm>;
 
   static constexpr int kGates = Equations::kShape.gates, kKept = Equations::kShape.kept;
   static constexpr Memory kMemory = Equations::kShape.memory;
@@ -34,6 +35,7 @@ struct CellOf {
   static constexpr int kGatesFromH = Equations::kShape.gates_from_h();
   static constexpr int kSumGradients = Equations::kShape.sum_gradients();
 
+  // Calls `body` with the equations of the layer's kind.
   template <class Body>
   static FASTRNN_DEVICE auto apply([[maybe_unused]] Kind kind, Body body) {
     if constexpr (kForm == Form::elman) {
@@ -56,64 +58,54 @@ struct Recurrence {
   Flags restart_flag;  // The one for its direction.
   const S *w_hh, *w_hr;
 
-  // For a layer without a projection.
-  FASTRNN_DEVICE Sum<S> weight(int gate, int row, int column) const {
-    return row < units && column < units ? widen(w_hh[Index{gate * units + row} * units + column])
-                                         : 0;
-  }
+  // Plainly false for flags that are known to be just kCounts.
+  FASTRNN_DEVICE bool restarts(Flags flags) const { return flags & ~kCounts & restart_flag; }
 };
 
-// Where a lane is, which is all that its two kinds have in common. Lanes past the last unit or
-// sequence have no steps, and their operands are zero.
+// A step's x for a fused pass, with zeros after its last feature.
+template <class S>
+using InputRow = Pack<Sum<S>, kMostFusedInputs>;
+
+// Where a lane is, which is all that its two kinds have in common.
 template <class S, Form kForm>
 class LanePlace {
  public:
   using Stored = S;
   using Value = Sum<S>;
-  using Cell = CellOf<Value, kForm>;
+  using Cell = CellOf<S, kForm>;
 
   FASTRNN_DEVICE bool exists() const { return is_unit_ || is_output_; }
 
  protected:
-  FASTRNN_DEVICE LanePlace(const Recurrence<S>& layer, int sequence, int index)
-      : sequence_(sequence),
-        index_(index),
-        is_unit_(sequence < layer.schedule.sequences && index < layer.units),
-        is_output_(sequence < layer.schedule.sequences && index < outputs(layer)),
-        invalid_(exists() && layer.schedule.is_invalid(sequence)) {}
+  FASTRNN_DEVICE LanePlace(const Recurrence<S>& layer, int index)
+      : index_(index), is_unit_(index < layer.units), is_output_(index < outputs(layer)) {}
 
-  // With a projection, a lane that exists may lack its unit or its output.
-  FASTRNN_DEVICE bool has_unit() const { return !Cell::kProjects || is_unit_; }
-  FASTRNN_DEVICE bool has_output() const { return !Cell::kProjects || is_output_; }
   static FASTRNN_DEVICE int outputs(const Recurrence<S>& layer) {
     return Cell::kProjects ? layer.outputs : layer.units;
   }
 
-  // The lane's element in an array with `width` to a row.
+  // The lane's element in an array with `width` for each sequence.
   template <class T>
-  FASTRNN_DEVICE T* in_row(T* array, Row row, unsigned width) const {
-    return array + std::uint64_t{row} * width + index_;
-  }
-  template <class T>
-  FASTRNN_DEVICE T& in_state(T* array, unsigned width) const {
-    return *in_row(array, sequence_, width);
+  FASTRNN_DEVICE T* in_state(T* array, int sequence, int width) const {
+    return array + Index{sequence} * width + index_;
   }
 
-  // A state that is null holds zeros.
-  FASTRNN_DEVICE Value load_state(const Value* state, int width) const {
-    return invalid_ ? NAN : state && exists() && index_ < width ? in_state(state, width) : 0;
+  // A state that is null holds zeros. Only NaN results can report a length that is out of range.
+  FASTRNN_DEVICE Value load_state(const Recurrence<S>& layer, const Value* state, int sequence,
+                                  int width) const {
+    if (layer.schedule.is_invalid(sequence)) return NAN;
+    return state && index_ < width ? *in_state(state, sequence, width) : 0;
   }
 
   // What recurrent dropout multiplies its output by.
-  FASTRNN_DEVICE Value recurrent_factor(const Recurrence<S>& layer) const {
+  FASTRNN_DEVICE Value recurrent_factor(const Recurrence<S>& layer, int sequence) const {
     if (layer.dropout.settings.recurrent == 0) return 1;
     const Masks masks = Masks::of_state(layer.dropout.read(), layer.level, layer.reverse);
-    return dropout_factor<Value>(masks, masks.key(sequence_), index_);
+    return dropout_factor<Value>(masks, masks.key(sequence), index_);
   }
 
-  int sequence_, index_;
-  bool is_unit_, is_output_;
-  bool invalid_;  // Its length was out of range, which only NaN results can report.
+  int index_;
+  bool is_unit_, is_output_;  // With a projection, it may be only one of the two.
 };
 
 }  // namespace fastrnn::cuda

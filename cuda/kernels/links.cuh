@@ -1,124 +1,116 @@
 // The three ways in which the blocks of a group show each other their operands.
 //
-// Each thread posts its part of a message, and `collect` returns the whole message. Posts alternate
-// between two copies: a block can only be two posts ahead of another after it has collected the one
-// between, which the other posted when it had finished reading.
+// In each step the group posts a message, of which every thread writes its own part and every
+// block reads the whole. Posts are numbered, and a block posts only after it has read the one
+// before. So no block is ever more than one post ahead of another.
 #pragma once
 
-#include "kernel_table.h"
 #include "kernels/numbers.cuh"
+#include "layouts.h"
+#include "platform/exchange.cuh"
 
 namespace fastrnn::cuda {
 
-// Global memory for blocks that meet through the L2 cache.
-struct Mailboxes {
-  static constexpr int kFlagStride = 32;  // Words. Each flag has a cache line to itself.
-  static constexpr int kMostBytesPerBlock = 9 << 10;  // Of one message.
-
-  std::uint32_t* flags;  // For each block, how often it has posted. Zero at launch.
-  char* messages;        // Two for each group.
-};
-
-// `Message` is what a group posts in one step. `kPostedBytes` leaves out its padding. Mail
-// through the L2 cache is fetched into shared memory, unless `kReadsInPlace`.
-template <Link kLink, class Message, int kPostedBytes, int kBlocks, int kThreads,
-          bool kReadsInPlace = false>
-class Channel {
+// Messages in shared memory, from the block's own threads or from a cluster's.
+template <Link kLink, class Message, int kBlocks>
+class alignas(kQuadBytes) Inbox {
  public:
-  static_assert((kLink == Link::block) == (kBlocks == 1) && sizeof(Message) % 16 == 0);
-  static_assert(sizeof(Message) <= kBlocks * Mailboxes::kMostBytesPerBlock);
-
-  using Chunk = Pack<std::uint32_t, 4>;
-
-  struct alignas(16) Shared {
-    Chunk copies[kLink == Link::l2 ? 1 : 2][kReadsInPlace ? 1 : sizeof(Message) / sizeof(Chunk)];
-    ByteBarrier arrived[2];
-  };
-
-  FASTRNN_DEVICE Channel(Shared& shared, const Mailboxes& mailboxes) : shared_(shared) {
+  // Every thread calls this for each inbox, and then `sync_peers`.
+  FASTRNN_DEVICE void open() {
     if constexpr (kLink == Link::cluster) {
-      if (thread_index() < 2) initialise(shared.arrived[thread_index()]);
-      sync_cluster();
-    } else if constexpr (kLink == Link::l2) {
-      const Index group = (Index{grid_row()} * block_count() + block_index()) / kBlocks;
-      flags_ = mailboxes.flags + group * kBlocks * Mailboxes::kFlagStride;
-      mail_ = reinterpret_cast<Message*>(mailboxes.messages) + group * 2;
+      if (thread_index() < kSharedCopies) initialise(arrived_[thread_index()]);
     }
   }
 
-  // A block must not leave while others may still write to it.
-  FASTRNN_DEVICE void close() const {
+  // No block may write to a peer that has not opened its inboxes, or that has left.
+  static FASTRNN_DEVICE void sync_peers() {
     if constexpr (kLink == Link::cluster) sync_cluster();
   }
 
-  // Pass the address of a part of this to `post`.
-  FASTRNN_DEVICE Message& outgoing() const {
-    return kLink == Link::l2 ? mail_[posts_ % 2] : own_copy(posts_);
-  }
+  FASTRNN_DEVICE Message& message(unsigned post) { return copies_[post % kSharedCopies]; }
 
-  // If `copies` threads hold the same value, they all call this and divide the peers among them.
-  template <class T>
-  FASTRNN_DEVICE void post(T* to, T value, int copy = 0, int copies = 1) const {
+  // `to` is in `message(post)`. If `kCopies` threads hold the value, they divide the peers.
+  template <int kCopies, class T>
+  FASTRNN_DEVICE void send(unsigned post, T* to, T value, int copy) {
     if constexpr (kLink == Link::cluster) {
-      using Words = Pack<std::uint32_t, sizeof(T) / 4>;
-      Words words;
-      memcpy(&words, &value, sizeof(T));
       FASTRNN_UNROLL
-      for (int first = 0; first < kBlocks; first += copies) {
-        if (first + copy < kBlocks)
-          store_on_peer(reinterpret_cast<Words*>(to), words, shared_.arrived[posts_ % 2],
-                        first + copy);
+      for (int first = 0; first < kBlocks; first += kCopies) {
+        if (kCopies <= kBlocks || copy < kBlocks)
+          store_on_peer(to, value, arrived_[post % kSharedCopies], first + copy);
       }
-    } else if (copy == 0) {
+    } else if (kCopies == 1 || copy == 0) {
       *to = value;
     }
   }
 
   // Waits until the whole group has posted.
-  FASTRNN_DEVICE const Message& collect() {
-    const std::uint32_t post = posts_++;
+  FASTRNN_DEVICE const Message& collect(unsigned post) {
     if constexpr (kLink == Link::cluster) {
-      if (thread_index() == 0) expect_bytes(shared_.arrived[post % 2], kPostedBytes);
-      await_phase(shared_.arrived[post % 2], post / 2 % 2);
+      ByteBarrier& arrived = arrived_[post % kSharedCopies];
+      if (thread_index() == 0) expect_bytes(arrived, sizeof(Message));
+      await_phase(arrived, post / kSharedCopies % 2);
     } else {
       sync_block();
     }
-    if constexpr (kLink == Link::l2) {
-      await_mail(post);
-      if constexpr (!kReadsInPlace) fetch_mail(post);
-    }
-    return kReadsInPlace ? mail_[post % 2] : own_copy(post);
+    return message(post);
   }
 
  private:
-  FASTRNN_DEVICE Message& own_copy(std::uint32_t post) const {
-    return *reinterpret_cast<Message*>(shared_.copies[kLink == Link::l2 ? 0 : post % 2]);
-  }
+  Message copies_[kSharedCopies];
+  ByteBarrier arrived_[kSharedCopies];
+};
 
-  FASTRNN_DEVICE void await_mail(std::uint32_t post) const {
-    const int thread = thread_index();
-    if (thread == 0)
-      store_release(flags_ + block_index() % kBlocks * Mailboxes::kFlagStride, post + 1);
-    if (thread < kBlocks) await_acquire(flags_ + thread * Mailboxes::kFlagStride, post + 1);
-    sync_block();
-  }
+constexpr std::uint32_t kEmptyWord = ~0u;  // A NaN in every type. Mailboxes start full of it.
 
-  FASTRNN_DEVICE void fetch_mail(std::uint32_t post) const {
-    constexpr int kChunks = sizeof(Message) / sizeof(Chunk);
-    const int thread = thread_index();
-    const Chunk* from = reinterpret_cast<const Chunk*>(mail_ + post % 2);
+// Messages in global memory, for blocks that meet in the L2 cache. A reader polls the data itself,
+// so a message makes one trip: each post has its own copy in a ring, whose words are `kEmptyWord`
+// until they arrive.
+//
+// A thread that sends post p empties its word of post p - 2, which all have read. That copy is next
+// used by post p + 3. Every thread calls `fence_device` between two of its posts, so the emptying
+// is ordered before the word of post p + 1. A reader waits for that word, and passes a fence of its
+// own before it asks for post p + 3, even if it asks before it has sent its own part of that.
+template <int kQuads>
+class Mailbox {
+ public:
+  FASTRNN_DEVICE Mailbox(Quad* all, unsigned index) : all_(all), index_(index) {}
+
+  FASTRNN_DEVICE void send(unsigned post, int position, Quad quad) const {
     FASTRNN_UNROLL
-    for (int first = 0; first < kChunks; first += kThreads) {
-      if (first + thread < kChunks)
-        shared_.copies[0][first + thread] = load_from_l2(from + first + thread);
-    }
-    sync_block();
+    for (std::uint32_t& word : quad.values) word = min(word, kEmptyWord - 1);
+    store_to_l2(copy_of(post) + position, quad);
+    store_to_l2(copy_of(post + kMailboxCopies - 2) + position, {kEmptyWord, kEmptyWord, kEmptyWord, kEmptyWord});
   }
 
-  Shared& shared_;
-  std::uint32_t posts_ = 0;
-  std::uint32_t* flags_ = nullptr;
-  Message* mail_ = nullptr;
+  // Loads every `kWarp`th quad from `first` on, whether it has arrived or not.
+  template <int kCount>
+  FASTRNN_DEVICE void request(unsigned post, int first, Quad (&quads)[kCount]) const {
+    const Quad* const from = copy_of(post) + first;
+    FASTRNN_UNROLL
+    for (int i = 0; i < kCount; ++i) quads[i] = load_from_l2(from + i * kWarp);
+  }
+
+  // Repeats that request until the whole warp has its words.
+  template <int kCount>
+  FASTRNN_DEVICE void await(unsigned post, int first, Quad (&quads)[kCount]) const {
+    while (in_any_lane(lacks_words(quads))) request(post, first, quads);
+  }
+
+ private:
+  FASTRNN_DEVICE Quad* copy_of(unsigned post) const {
+    return all_ + std::uint64_t{index_ * kMailboxCopies + post % kMailboxCopies} * kQuads;
+  }
+
+  template <int kCount>
+  static FASTRNN_DEVICE bool lacks_words(const Quad (&quads)[kCount]) {
+    std::uint32_t largest = 0;
+    FASTRNN_UNROLL
+    for (int i = 0; i < kCount * 4; ++i) largest = max(largest, quads[i / 4].values[i % 4]);
+    return largest == kEmptyWord;
+  }
+
+  Quad* all_;
+  unsigned index_;
 };
 
 }  // namespace fastrnn::cuda

@@ -3,11 +3,10 @@
 
 #include <cmath>
 
+#include "kernel_table.h"
 #include "platform/primitives.cuh"
 
 namespace fastrnn::cuda {
-
-constexpr int kWarp = 32;
 
 FASTRNN_DEVICE float widen(float value) { return value; }
 FASTRNN_DEVICE double widen(double value) { return value; }
@@ -20,24 +19,60 @@ FASTRNN_DEVICE S narrow(Sum<S> value) {
   if constexpr (std::is_same_v<S, Half>) {
     return to_half(value);
   } else if constexpr (std::is_same_v<S, BFloat16>) {
-    const std::uint32_t bits = to_bits(value), rounded = bits + 0x7fff + (bits >> 16 & 1);
-    return {static_cast<std::uint16_t>(value == value ? rounded >> 16 : 0x7fff)};
+    return to_bfloat16(value);
   } else {
     return value;
   }
 }
 
-FASTRNN_DEVICE double reciprocal(double value) { return 1 / value; }
-
-// The library's functions are within 2 units in the last place. The hardware's tanh is not.
+// A long sum that keeps what its additions round off. Most GPUs are slow in float64.
 template <class T>
-struct ScalarMath {
-  using Value = T;
+struct CompensatedSum {
+  T sum, lost;
 
-  static FASTRNN_DEVICE T tanh(T x) { return std::tanh(x); }
-  static FASTRNN_DEVICE T sigmoid(T x) { return reciprocal(1 + std::exp(-x)); }
-  static FASTRNN_DEVICE T relu(T x) { return x < 0 ? 0 : x; }  // NaN stays NaN.
-  static FASTRNN_DEVICE T relu_gradient(T h, T dh) { return h <= 0 ? 0 : dh; }
+  FASTRNN_DEVICE void add(T term) {
+    const T before = sum;
+    sum += term;
+    lost += (before - sum) + term;
+  }
+  FASTRNN_DEVICE double total() const { return isfinite(sum) ? double{sum} + lost : sum; }
+};
+
+// For results that are stored as S. Nothing branches, so that the gates of a unit overlap.
+template <class S>
+struct ScalarMath {
+  using Value = Sum<S>;
+
+  // In float32, within 3 units in the last place.
+  static FASTRNN_DEVICE Value tanh(Value x) {
+    if constexpr (std::is_same_v<S, double>) {
+      return std::tanh(x);
+    } else if constexpr (sizeof(S) == 2) {
+      return approximate_tanh(x);
+    } else {
+      const float far = fmaf(-2, approximate_reciprocal(1 + approximate_exp2(2 * kLog2E * fabsf(x))), 1);
+      // That cancels near zero. This is a minimax fit of the relative error.
+      const float square = x * x;
+      const float series =
+          ((0.016437436f * square - 0.052671738f) * square + 0.13320725f) * square - 0.33332947f;
+      return fabsf(x) < 0.55f ? x + x * (series * square) : copysignf(far, x);
+    }
+  }
+
+  // In float32, within 4 units in the last place for an x that is off by one.
+  static FASTRNN_DEVICE Value sigmoid(Value x) {
+    if constexpr (std::is_same_v<S, double>) {
+      return 1 / (1 + std::exp(-x));
+    } else {
+      return approximate_reciprocal(1 + approximate_exp2(-kLog2E * x));
+    }
+  }
+
+  static FASTRNN_DEVICE Value relu(Value x) { return x < 0 ? 0 : x; }  // NaN stays NaN.
+  static FASTRNN_DEVICE Value relu_gradient(Value h, Value dh) { return h <= 0 ? 0 : dh; }
+
+ private:
+  static constexpr float kLog2E = 1.44269504f;
 };
 
 }  // namespace fastrnn::cuda

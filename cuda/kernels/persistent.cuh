@@ -1,8 +1,8 @@
-// The loop of the kernels that keep w_hh on the chip. A family supplies the product.
+// The kernels that keep w_hh on the chip for a whole sequence.
 #pragma once
 
-#include "kernels/lane_set.cuh"
-#include "kernels/links.cuh"
+#include "kernels/scalar_steps.cuh"
+#include "kernels/tensor_steps.cuh"
 
 namespace fastrnn::cuda {
 
@@ -10,70 +10,39 @@ namespace fastrnn::cuda {
 template <class Arrays>
 struct Level {
   Arrays layers[2];
-  Mailboxes mailboxes;
+  Quad* mailboxes;  // For the L2 link.
+  int tiles;
+
+  // Selects every word, which leaves them in uniform registers. With an index, they would be loaded
+  // again at each use.
+  FASTRNN_DEVICE Arrays own_layer() const {
+    constexpr int kWords = sizeof(Arrays) / 8;
+    std::uint64_t words[2][kWords];
+    memcpy(words, layers, sizeof(layers));
+    FASTRNN_UNROLL
+    for (int i = 0; i < kWords; ++i) {
+      const std::uint64_t first = pinned(words[0][i]), second = pinned(words[1][i]);
+      words[0][i] = grid_row() == 0 ? first : second;
+    }
+    Arrays layer;
+    memcpy(&layer, words[0], sizeof(layer));
+    return layer;
+  }
 };
 
-// Takes one group of sequences from its first step to the last of its longest.
-template <class Lane, class Product>
-FASTRNN_DEVICE void run_group(const typename Lane::Arrays& layer, Product& product,
-                              int first_sequence) {
-  constexpr int kLanes = Product::kLanesPerThread, kAhead = Product::kStepsAhead;
-  int extent = 0;
-  FASTRNN_UNROLL
-  for (int i = 0; i < Product::kSequences; ++i) {
-    const int own = layer.schedule.extent(first_sequence + i);
-    extent = own > extent ? own : extent;
-  }
-  LaneSet<Lane, kLanes> set(layer, first_sequence + product.sequence(), product.first_unit(),
-                            product.writes());
+template <class S, Form kForm, Pass kPass, Family kFamily, Link kLink, int kWidth, int kBlocks>
+using StepsOf = std::conditional_t<kFamily == Family::scalar,
+                                   ScalarSteps<LaneOf<S, kForm, kPass>, kLink, kWidth, kBlocks>,
+                                   TensorSteps<LaneOf<S, kForm, kPass>, kLink, kWidth, kBlocks>>;
 
-  typename Lane::Value operands[kLanes][Lane::kOperands], sums[kLanes][Lane::kSums];
-  FASTRNN_UNROLL
-  for (int j = 0; j < kLanes; ++j) set.lanes[j].offer({}, operands[j]);
-  product.post(operands);
-
-  // A load from global memory outlasts a step, so inputs are requested several steps early.
-  typename decltype(set)::Inputs ahead[kAhead];
-  FASTRNN_UNROLL
-  for (int i = 0; i < kAhead; ++i) ahead[i] = set.fetch(layer, time_of<Lane>(layer, i, extent));
-  const int steps = extent + Lane::kExtraSteps;
-  for (int first = 0; first < steps; first += kAhead) {
-    FASTRNN_UNROLL
-    for (int i = 0; i < kAhead; ++i) {
-      if (first + i >= steps) break;
-      product.multiply(sums);
-      const auto results = set.advance(layer, ahead[i], sums, operands);
-      product.post(operands);
-      set.store(layer, time_of<Lane>(layer, first + i, extent), results);
-      ahead[i] = set.fetch(layer, time_of<Lane>(layer, first + i + kAhead, extent));
-    }
-  }
-  product.channel.collect();  // Every post is collected, which keeps the blocks in step.
-  set.finish(layer);
-}
-
-template <class Lane, class Product>
-FASTRNN_DEVICE void run_layer(const typename Lane::Arrays& layer, const Mailboxes& mailboxes) {
-  Product product(shared_memory<typename Product::Shared>(), mailboxes, layer);
-  const Index stride = block_count() / Product::kBlocks * Product::kSequences;
-  for (Index first = block_index() / Product::kBlocks * Product::kSequences;
-       first < layer.schedule.sequences; first += stride) {
-    run_group<Lane>(layer, product, static_cast<int>(first));
-  }
-  product.channel.close();
-}
-
-template <class Lane, class Product>
-FASTRNN_KERNEL(Product::kThreads)
-run_persistent(FASTRNN_ARGUMENT Level<typename Lane::Arrays> level) {
-  // Elman's step is so short that it is compiled for each direction, which makes the arguments
-  // constant operands and not loads.
-  if constexpr (Lane::Cell::kGates > 1) {
-    run_layer<Lane, Product>(level.layers[grid_row()], level.mailboxes);
-  } else if (grid_row() == 0) {
-    run_layer<Lane, Product>(level.layers[0], level.mailboxes);
-  } else {
-    run_layer<Lane, Product>(level.layers[1], level.mailboxes);
+// tools/sass reads these arguments from a kernel's name. The planner never picks a cluster for code
+// that was compiled without them.
+template <class S, Form kForm, Pass kPass, Family kFamily, Link kLink, int kWidth, int kBlocks>
+FASTRNN_KERNEL((StepsOf<S, kForm, kPass, kFamily, kLink, kWidth, kBlocks>::kThreads))
+run_persistent([[maybe_unused]] FASTRNN_ARGUMENT Level<ArraysOf<S, kPass>> level) {
+  if constexpr (kLink != Link::cluster || kHasClusters) {
+    StepsOf<S, kForm, kPass, kFamily, kLink, kWidth, kBlocks>::run(level.own_layer(),
+                                                                   level.mailboxes, level.tiles);
   }
 }
 

@@ -1,117 +1,139 @@
 // The product of a step for one sequence, by multiply-adds: the shortest step there is.
 //
-// kSplit neighbouring threads share kRows units, and each holds every kSplit-th quad of their
+// kSplit neighbouring threads share kRows units, and each holds every kSplit-th run of their
 // weights. Thread i keeps its rows in the order r ^ i. So the partial sums for its own unit are in
 // slot r of thread i ^ r, and the shuffles that gather those are independent and need no selects.
 #pragma once
-
-#include <algorithm>
 
 #include "kernels/links.cuh"
 #include "kernels/resident.cuh"
 
 namespace fastrnn::cuda {
 
-template <class Lane, Link kLink, int kWidth, int kBlockCount>
+template <class Lane, Link kLink, int kWidth, int kBlocks>
 class ScalarProduct {
+  using S = typename Lane::Stored;
   using Value = typename Lane::Value;
-  using Quad = Pack<Value, 16 / sizeof(Value)>;
-
-  static constexpr int kOperands = Lane::kOperands, kSums = Lane::kSums;
-  static constexpr bool kIsGated = kOperands * kSums > 1;
-  static constexpr int kQuad = 16 / sizeof(Value), kTerms = kOperands * kWidth;
-  static constexpr int kUnits = kWidth / kBlockCount;  // Of this block.
-
-  // As few threads as can hold the weights in 128 registers, since each load of an operand serves
-  // all of a thread's rows. With more than 256, the lanes would run out of registers.
-  static constexpr int kUnitRegisters = (kIsGated ? 4 : 1) * kWidth * sizeof(Value) / 4;
-  static constexpr int kUnitThreads = std::clamp(kUnitRegisters / 128, 1, 256 / kUnits);
-  static constexpr int kSplit = std::max(kTerms <= 32    ? 1
-                                         : kTerms <= 64  ? 2
-                                         : kTerms <= 256 ? 8
-                                                         : 16,
-                                         kUnitThreads);
-  static constexpr int kRows = kSplit / kUnitThreads, kQuads = kTerms / kSplit / kQuad;
-  static constexpr int kChains = std::max(4 / (kRows * kSums), 1);  // To hide latency.
-
-  struct Message {
-    Quad quads[kTerms / kQuad];  // One operand of all units, then the next.
-  };
 
  public:
-  static constexpr int kBlocks = kBlockCount, kThreads = kUnits * kUnitThreads;
-  static constexpr int kSequences = 1, kLanesPerThread = 1, kStepsAhead = kIsGated ? 2 : 4;
-  static_assert(kThreads % kWarp == 0 && kTerms % (kSplit * kQuad) == 0);
+  static constexpr ScalarLayout kLayout{
+      kLink, kWidth, kBlocks, Lane::Cell::Equations::kShape, sizeof(S), Lane::kBackward};
+  static constexpr int kThreads = kLayout.threads;
 
-  using Exchange = Channel<kLink, Message, sizeof(Message), kBlocks, kThreads>;
-  using Weights = Resident<Value, kQuads * kRows * kSums, 176, kThreads>;
+ private:
+  static constexpr int kOperands = Lane::kOperands, kSums = Lane::kSums, kUnits = kLayout.units;
+  static constexpr int kSplit = kLayout.split, kRows = kLayout.rows, kSlots = kRows * kSums;
+  static constexpr int kRun = kQuadBytes / sizeof(Value), kRuns = kOperands * kWidth / kSplit / kRun;
+  static constexpr int kChains = std::max(4 / kSlots, 1);  // To hide latency.
+  static_assert(kThreads % kWarp == 0 && kWidth % (kSplit * kRun) == 0);
 
+  using Run = Pack<Value, kRun>;
+
+  struct Message {
+    Run runs[kRuns * kSplit];  // One operand of all units, then the next.
+  };
+
+  using Weights = Resident<Run, kRuns * kSlots, kLayout.parked_quads, kThreads>;
+
+ public:
   struct Shared {
-    typename Exchange::Shared exchange;
+    Inbox<kLink, Message, kBlocks> inbox;
     typename Weights::Shared weights;
   };
 
-  FASTRNN_DEVICE ScalarProduct(Shared& shared, const Mailboxes& mailboxes,
-                               const typename Lane::Arrays& layer)
-      : channel(shared.exchange, mailboxes), weights_(shared.weights) {
-    FASTRNN_UNROLL
-    for (int slot = 0; slot < kRows * kSums; ++slot) {
-      FASTRNN_UNROLL
-      for (int k = 0; k < kQuads * kQuad; ++k) {
-        const int q = k / kQuad, term = quad_index(q) * kQuad + k % kQuad;
-        weights_.set(q * kRows * kSums + slot, k % kQuad,
-                     Lane::weight(layer, slot % kSums, first_unit() ^ slot / kSums, term / kWidth,
-                                  term % kWidth));
-      }
-    }
+  FASTRNN_DEVICE ScalarProduct(Shared& shared, const Recurrence<S>& layer)
+      : inbox(shared.inbox), weights_(shared.weights) {
+    with_weight_reader<Lane::kBackward>(layer, [&](auto reader) { load_weights(reader); });
   }
 
-  FASTRNN_DEVICE int sequence() const { return 0; }
-  FASTRNN_DEVICE int first_unit() const {
+  static FASTRNN_DEVICE int unit() {
     return block_index() % kBlocks * kUnits + thread_index() / kSplit * kRows + part() % kRows;
   }
-  FASTRNN_DEVICE bool writes() const { return part() < kRows; }
+  static FASTRNN_DEVICE bool writes() { return part() < kRows; }
 
-  FASTRNN_DEVICE void post(const Value (&operands)[1][kOperands]) const {
-    Value* const own = reinterpret_cast<Value*>(&channel.outgoing()) + first_unit();
+  FASTRNN_DEVICE void post(unsigned number, const Value (&operands)[kOperands]) const {
+    Value* const own = reinterpret_cast<Value*>(&inbox.message(number)) + unit();
     FASTRNN_UNROLL
     for (int i = 0; i < kOperands; ++i)
-      channel.post(own + i * kWidth, operands[0][i], part() / kRows, kUnitThreads);
+      inbox.template send<kSplit / kRows>(number, own + i * kWidth, operands[i], part() / kRows);
   }
 
-  FASTRNN_DEVICE void multiply(Value (&results)[1][kSums]) {
-    const Message& message = channel.collect();
-    Value sums[kRows * kSums][kChains] = {};
+  FASTRNN_DEVICE void multiply(unsigned post, Value (&results)[kSums]) const {
+    const Message& message = inbox.collect(post);
+    Value sums[kSlots][kChains];
     FASTRNN_UNROLL
-    for (int q = 0; q < kQuads; ++q) {
-      const Quad quad = message.quads[quad_index(q)];
+    for (int k = 0; k < kRuns; ++k) {
+      const Run operands = message.runs[k * kSplit + part()];
       FASTRNN_UNROLL
-      for (int slot = 0; slot < kRows * kSums; ++slot) {
-        const Quad weights = weights_[q * kRows * kSums + slot];
+      for (int slot = 0; slot < kSlots; ++slot) {
+        const Run weights = weights_[k * kSlots + slot];
         FASTRNN_UNROLL
-        for (int i = 0; i < kQuad; ++i)
-          sums[slot][q % kChains] += weights.values[i] * quad.values[i];
+        for (int i = 0; i < kRun; ++i) {
+          const Value term = weights.values[i] * operands.values[i];
+          Value& sum = sums[slot][k % kChains];
+          sum = k < kChains && i == 0 ? term : sum + term;
+        }
       }
     }
     FASTRNN_UNROLL
-    for (int slot = 0; slot < kRows * kSums; ++slot) {
+    for (int slot = 0; slot < kSlots; ++slot) {
       FASTRNN_UNROLL
       for (int chain = 1; chain < kChains; ++chain) sums[slot][0] += sums[slot][chain];
-      Value& result = results[0][slot % kSums];
+      Value& result = results[slot % kSums];
       result = slot < kSums ? sums[slot][0] : result + shuffle_xor(sums[slot][0], slot / kSums);
     }
     FASTRNN_UNROLL
     for (int mask = kRows; mask < kSplit; mask *= 2) {
       FASTRNN_UNROLL
-      for (Value& result : results[0]) result += shuffle_xor(result, mask);
+      for (Value& result : results) result += shuffle_xor(result, mask);
     }
   }
 
-  Exchange channel;
+  Inbox<kLink, Message, kBlocks>& inbox;
 
  private:
-  static FASTRNN_DEVICE int part() { return thread_index() % kSplit; }
-  static FASTRNN_DEVICE int quad_index(int q) { return q * kSplit + part(); }
+  static FASTRNN_DEVICE int part() { return thread_index() % unsigned{kSplit}; }
+
+  // Backward, it is the weights of neighbouring units that are adjacent in memory.
+  template <class Reader>
+  FASTRNN_DEVICE void load_weights(Reader reader) {
+    constexpr int kTogether = !Lane::kBackward ? 1 : kRows < kRun ? kRows : kRun;
+    constexpr int kOperandRuns = kRuns / kOperands;
+    FASTRNN_UNROLL
+    for (int k = 0; k < kRuns; ++k) {
+      FASTRNN_UNROLL
+      for (int first = 0; first < kSlots; first += kTogether) {
+        S patch[kTogether][kRun];
+        reader.read(patch, Lane::kBackward ? k / kOperandRuns : first % kSums,
+                    (unit() ^ first / kSums) & -kTogether,
+                    (k % kOperandRuns * kSplit + part()) * kRun);
+        FASTRNN_UNROLL
+        for (int i = 0; i < kRun; ++i) reorder(patch, i);
+        FASTRNN_UNROLL
+        for (int row = 0; row < kTogether; ++row) {
+          Run run;
+          FASTRNN_UNROLL
+          for (int i = 0; i < kRun; ++i) run.values[i] = widen(patch[row][i]);
+          weights_.set(k * kSlots + first + row, run);
+        }
+      }
+    }
+  }
+
+  // Moves row r of a column to r ^ unit().
+  template <int kCount>
+  static FASTRNN_DEVICE void reorder(S (&patch)[kCount][kRun], int column) {
+    FASTRNN_UNROLL
+    for (int bit = 1; bit < kCount; bit *= 2) {
+      FASTRNN_UNROLL
+      for (int row = 0; row < kCount; ++row) {
+        if (row & bit) continue;
+        const S low = patch[row][column], high = patch[row | bit][column];
+        patch[row][column] = unit() & bit ? high : low;
+        patch[row | bit][column] = unit() & bit ? low : high;
+      }
+    }
+  }
 
   Weights weights_;
 };

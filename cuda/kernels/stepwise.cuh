@@ -48,28 +48,33 @@ run_one_step(FASTRNN_ARGUMENT OneStep<Lane> one) {
   const Index i = element_index();
   if (i >= Index{layer.schedule.sequences} * one.width) return;
   const int sequence = static_cast<int>(i / one.width), index = static_cast<int>(i % one.width);
-  LaneSet<Lane, 1> set(layer, sequence, index, true);
-  Lane& lane = set.lanes[0];
-  typename Lane::Value operands[1][Lane::kOperands], sums[1][Lane::kSums], inner[1] = {};
+  using Set = LaneSet<Lane, 1>;
+  const Set set(layer, index, true);
+  typename Set::Operands operands;
+  typename Set::Carried carried;
   if (one.phase == Phase::start) {
-    lane.offer({}, operands[0]);
+    carried = set.start(sequence, operands);
   } else {
-    const int t = time_of<Lane>(layer, one.step, layer.schedule.steps);
-    const auto inputs = set.fetch(layer, t);
-    lane.carried = one.carried[i];
+    const Walk walk = set.walk(sequence);
+    typename Set::Fetched fetched{};
+    set.fetch(walk, one.step, fetched);
+    const typename Set::Inputs inputs = set.prepare(fetched);
+    carried = {one.carried[i]};
+    typename Set::Sums sums;
     one.sums.load(sums[0], sequence, index);
+    typename Lane::Value inner[1] = {};
     if constexpr (Lane::Cell::kHasInnerProduct) {
       if (one.phase == Phase::inner) {
-        inner[0] = lane.inner_operand(layer, inputs.values[0], inputs.flags, sums[0]);
+        inner[0] = set.inner_operand(carried, inputs, sums);
         return one.inner_operands.store(inner, sequence, index);
       }
       one.inner_sums.load(inner, sequence, index);
     }
-    set.store(layer, t, set.advance(layer, inputs, sums, operands, inner[0]));
+    set.store(walk, one.step, set.advance(carried, inputs, sums, operands, inner[0]));
   }
   one.operands.store(operands[0], sequence, index);
-  one.carried[i] = lane.carried;
-  if (one.step + 1 == layer.schedule.steps + Lane::kExtraSteps) set.finish(layer);
+  one.carried[i] = carried.lanes[0];
+  if (one.step + 1 == layer.schedule.steps + Lane::kExtraSteps) set.finish(sequence, carried);
 }
 
 }  // namespace fastrnn::cuda

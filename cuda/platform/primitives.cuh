@@ -1,5 +1,4 @@
-// Everything that the kernels ask of the hardware, and all the PTX. tests/stand_in has the same
-// functions for the CPU, so that the kernels can be tested without a GPU.
+// What the kernels ask of threads, warps and the number units. This folder has all the PTX.
 #pragma once
 
 #include <cstdint>
@@ -10,6 +9,7 @@
 #define FASTRNN_ARGUMENT const __grid_constant__
 #define FASTRNN_DEVICE __device__ __forceinline__
 #define FASTRNN_UNROLL _Pragma("unroll")
+#define FASTRNN_KEEP_LOOP _Pragma("unroll 1")
 
 namespace fastrnn::cuda {
 
@@ -25,6 +25,7 @@ FASTRNN_DEVICE int block_index() { return blockIdx.x; }
 FASTRNN_DEVICE int block_count() { return gridDim.x; }
 FASTRNN_DEVICE int grid_row() { return blockIdx.y; }
 FASTRNN_DEVICE void sync_block() { __syncthreads(); }
+FASTRNN_DEVICE void sync_warp() { __syncwarp(); }
 
 template <class T>
 FASTRNN_DEVICE T& shared_memory() {
@@ -32,10 +33,85 @@ FASTRNN_DEVICE T& shared_memory() {
   return *reinterpret_cast<T*>(bytes);
 }
 
+// Work that makes the value stays before this point, and work that uses it stays after.
+template <class T>
+FASTRNN_DEVICE T pinned(T value) {
+  std::conditional_t<sizeof(T) == 8, std::uint64_t, std::uint32_t> bits;
+  static_assert(sizeof(bits) == sizeof(T));
+  memcpy(&bits, &value, sizeof(T));
+  if constexpr (sizeof(T) == 8) {
+    asm volatile("" : "+l"(bits));
+  } else {
+    asm volatile("" : "+r"(bits));
+  }
+  memcpy(&value, &bits, sizeof(T));
+  return value;
+}
+
+// Global memory, without branches.
+
+// One instruction. The assembler would make three of a mad.wide in a loop.
+FASTRNN_DEVICE std::uint64_t multiply_add(std::uint32_t a, std::uint32_t b, std::uint64_t sum) {
+  asm("{ .reg .b32 low, high; mov.b64 {low, high}, %0; mad.lo.cc.u32 low, %1, %2, low; "
+      "madc.hi.u32 high, %1, %2, high; mov.b64 %0, {low, high}; }"
+      : "+l"(sum)
+      : "r"(a), "r"(b));
+  return sum;
+}
+
+#define FASTRNN_IF(condition, instruction) \
+  "{ .reg .pred wanted; setp.ne.b32 wanted, " condition ", 0; @wanted " instruction "; }"
+
+// Less than a word is extended with zeros.
+template <int kBytes>
+FASTRNN_DEVICE void load_if(bool wanted, std::uint32_t* to, std::uint64_t from) {
+  const int test = wanted;
+  if constexpr (kBytes == 1) {
+    asm volatile(FASTRNN_IF("%1", "ld.global.u8 %0, [%2]") : "+r"(to[0]) : "r"(test), "l"(from));
+  } else if constexpr (kBytes == 2) {
+    asm volatile(FASTRNN_IF("%1", "ld.global.u16 %0, [%2]") : "+r"(to[0]) : "r"(test), "l"(from));
+  } else if constexpr (kBytes == 4) {
+    asm volatile(FASTRNN_IF("%1", "ld.global.u32 %0, [%2]") : "+r"(to[0]) : "r"(test), "l"(from));
+  } else if constexpr (kBytes == 8) {
+    asm volatile(FASTRNN_IF("%2", "ld.global.v2.u32 {%0, %1}, [%3]")
+                 : "+r"(to[0]), "+r"(to[1]) : "r"(test), "l"(from));
+  } else {
+    static_assert(kBytes == 16);
+    asm volatile(FASTRNN_IF("%4", "ld.global.v4.u32 {%0, %1, %2, %3}, [%5]")
+                 : "+r"(to[0]), "+r"(to[1]), "+r"(to[2]), "+r"(to[3]) : "r"(test), "l"(from));
+  }
+}
+
+template <int kBytes>
+FASTRNN_DEVICE void store_if(bool wanted, std::uint64_t to, const std::uint32_t* from) {
+#define FASTRNN_STORE(type, values, ...) \
+  asm volatile(FASTRNN_IF("%0", "st.global." type " [%1], " values) : : "r"(int{wanted}), "l"(to), __VA_ARGS__)
+  if constexpr (kBytes == 2) {
+    FASTRNN_STORE("u16", "%2", "h"(static_cast<std::uint16_t>(from[0])));
+  } else if constexpr (kBytes == 4) {
+    FASTRNN_STORE("u32", "%2", "r"(from[0]));
+  } else if constexpr (kBytes == 8) {
+    FASTRNN_STORE("v2.u32", "{%2, %3}", "r"(from[0]), "r"(from[1]));
+  } else {
+    static_assert(kBytes == 16);
+    FASTRNN_STORE("v4.u32", "{%2, %3, %4, %5}", "r"(from[0]), "r"(from[1]), "r"(from[2]), "r"(from[3]));
+  }
+#undef FASTRNN_STORE
+}
+
+#undef FASTRNN_IF
+
 // Numbers.
 
 FASTRNN_DEVICE std::uint32_t to_bits(float value) { return __float_as_uint(value); }
 FASTRNN_DEVICE float from_bits(std::uint32_t bits) { return __uint_as_float(bits); }
+
+// (bits & kKept) | kSet, in one instruction. The compiler would take two.
+template <std::uint32_t kKept, std::uint32_t kSet>
+FASTRNN_DEVICE std::uint32_t mask_and_set(std::uint32_t bits) {
+  asm("lop3.b32 %0, %0, %1, %2, 0xea;" : "+r"(bits) : "n"(kKept), "n"(kSet));
+  return bits;
+}
 
 FASTRNN_DEVICE float from_half(Half half) {
   float value;
@@ -49,10 +125,31 @@ FASTRNN_DEVICE Half to_half(float value) {
   return half;
 }
 
-// Within one unit in the last place. A division has a branch, which would keep gates from
-// overlapping.
-FASTRNN_DEVICE float reciprocal(float value) {
-  asm("rcp.approx.f32 %0, %0;" : "+f"(value));
+FASTRNN_DEVICE BFloat16 to_bfloat16(float value) {
+  BFloat16 result;
+  if constexpr (kArchitecture >= 80) {
+    asm("cvt.rn.bf16.f32 %0, %1;" : "=h"(result.bits) : "f"(value));
+  } else {
+    const std::uint32_t bits = to_bits(value), rounded = bits + 0x7fff + (bits >> 16 & 1);
+    result.bits = value == value ? rounded >> 16 : 0x7fff;
+  }
+  return result;
+}
+
+// One instruction each, within one and two units in the last place. Subnormal numbers count as 0.
+FASTRNN_DEVICE float approximate_reciprocal(float value) {
+  asm("rcp.approx.ftz.f32 %0, %0;" : "+f"(value));
+  return value;
+}
+
+FASTRNN_DEVICE float approximate_exp2(float value) {
+  asm("ex2.approx.ftz.f32 %0, %0;" : "+f"(value));
+  return value;
+}
+
+// Its relative error is at most 2^-11: that of rounding to float16.
+FASTRNN_DEVICE float approximate_tanh(float value) {
+  asm("tanh.approx.f32 %0, %0;" : "+f"(value));
   return value;
 }
 
@@ -63,6 +160,14 @@ FASTRNN_DEVICE T shuffle_xor(T value, int lane_mask) {
   return __shfl_xor_sync(~0u, value, lane_mask);
 }
 
+// The value of a lane of this lane's run of `width`.
+template <class T>
+FASTRNN_DEVICE T shuffle_from(T value, int lane, int width = 32) {
+  return __shfl_sync(~0u, value, lane, width);
+}
+
+FASTRNN_DEVICE bool in_any_lane(bool condition) { return __any_sync(~0u, condition); }
+
 FASTRNN_DEVICE std::uint32_t warp_max(std::uint32_t value) {
 #if __CUDA_ARCH__ >= 800
   return __reduce_max_sync(~0u, value);
@@ -70,124 +175,6 @@ FASTRNN_DEVICE std::uint32_t warp_max(std::uint32_t value) {
   for (int mask = 16; mask > 0; mask /= 2) value = max(value, shuffle_xor(value, mask));
   return value;
 #endif
-}
-
-// sums[16, 8] += a[16, 16] * b[16, 8], with two float16 values to a word. For g = lane / 4 and
-// c = lane % 4, and writing 2c for the pair (2c, 2c + 1), a lane holds
-//   a: [g, 2c], [g + 8, 2c], [g, 2c + 8], [g + 8, 2c + 8]
-//   b: [2c, g], [2c + 8, g]
-//   sums: [g, 2c], [g + 8, 2c]
-FASTRNN_DEVICE void multiply_tile(float (&sums)[4], const std::uint32_t (&a)[4],
-                                  const std::uint32_t (&b)[2]) {
-#if __CUDA_ARCH__ >= 800
-  asm volatile(
-      "mma.sync.aligned.m16n8k16.row.col.f32.f16.f16.f32 "
-      "{%0, %1, %2, %3}, {%4, %5, %6, %7}, {%8, %9}, {%0, %1, %2, %3};"
-      : "+f"(sums[0]), "+f"(sums[1]), "+f"(sums[2]), "+f"(sums[3])
-      : "r"(a[0]), "r"(a[1]), "r"(a[2]), "r"(a[3]), "r"(b[0]), "r"(b[1]));
-#else
-  FASTRNN_UNROLL
-  for (int half = 0; half < 2; ++half) {
-    asm volatile(
-        "mma.sync.aligned.m16n8k8.row.col.f32.f16.f16.f32 "
-        "{%0, %1, %2, %3}, {%4, %5}, {%6}, {%0, %1, %2, %3};"
-        : "+f"(sums[0]), "+f"(sums[1]), "+f"(sums[2]), "+f"(sums[3])
-        : "r"(a[2 * half]), "r"(a[2 * half + 1]), "r"(b[half]));
-  }
-#endif
-}
-
-// Blocks that meet in global memory.
-
-FASTRNN_DEVICE void store_release(std::uint32_t* flag, std::uint32_t value) {
-  asm volatile("st.release.gpu.global.u32 [%0], %1;" ::"l"(flag), "r"(value) : "memory");
-}
-
-// Spins until a counter, which may wrap around, reaches `value`.
-FASTRNN_DEVICE void await_acquire(const std::uint32_t* flag, std::uint32_t value) {
-  std::uint32_t seen;
-  do {
-    asm volatile("ld.acquire.gpu.global.u32 %0, [%1];" : "=r"(seen) : "l"(flag) : "memory");
-  } while (static_cast<std::int32_t>(seen - value) < 0);
-}
-
-// Reads past the L1 cache, which other blocks' writes do not reach.
-FASTRNN_DEVICE Pack<std::uint32_t, 4> load_from_l2(const Pack<std::uint32_t, 4>* from) {
-  const uint4 words = __ldcg(reinterpret_cast<const uint4*>(from));
-  return {{words.x, words.y, words.z, words.w}};
-}
-
-// Clusters, from sm_90 on. The planner never picks them for code that was compiled for less.
-
-#if __CUDA_ARCH__ >= 900
-#define FASTRNN_CLUSTER_PTX(...) asm volatile(__VA_ARGS__)
-#else
-#define FASTRNN_CLUSTER_PTX(...) __trap()
-#endif
-
-// Counts the bytes that have arrived in this block, one phase after another.
-struct ByteBarrier {
-  std::uint64_t state;
-};
-
-FASTRNN_DEVICE std::uint32_t shared_address(const void* pointer) {
-  return static_cast<std::uint32_t>(__cvta_generic_to_shared(pointer));
-}
-
-FASTRNN_DEVICE std::uint32_t peer_address(const void* pointer, int peer) {
-  std::uint32_t address = shared_address(pointer);
-  FASTRNN_CLUSTER_PTX("mapa.shared::cluster.u32 %0, %0, %1;" : "+r"(address) : "r"(peer));
-  return address;
-}
-
-FASTRNN_DEVICE void sync_cluster() {
-  FASTRNN_CLUSTER_PTX(
-      "barrier.cluster.arrive.release; barrier.cluster.wait.acquire;" :: : "memory");
-}
-
-FASTRNN_DEVICE void initialise(ByteBarrier& barrier) {
-  FASTRNN_CLUSTER_PTX(
-      "mbarrier.init.shared::cta.b64 [%0], 1; fence.mbarrier_init.release.cluster;" ::"r"(
-          shared_address(&barrier)) : "memory");
-}
-
-// One thread calls this once in each phase.
-FASTRNN_DEVICE void expect_bytes(ByteBarrier& barrier, int bytes) {
-  FASTRNN_CLUSTER_PTX(
-      "mbarrier.arrive.expect_tx.shared::cta.b64 _, [%0], %1;" ::"r"(shared_address(&barrier)),
-      "r"(bytes) : "memory");
-}
-
-FASTRNN_DEVICE void await_phase(ByteBarrier& barrier, std::uint32_t parity) {
-  for (std::uint32_t done = 0; !done;) {
-    FASTRNN_CLUSTER_PTX(
-        "{ .reg .pred p; mbarrier.try_wait.parity.acquire.cluster.shared::cta.b64 p, [%1], %2; "
-        "selp.u32 %0, 1, 0, p; }" : "=r"(done) : "r"(shared_address(&barrier)),
-        "r"(parity) : "memory");
-  }
-}
-
-// Writes to the peer's copy of `to`, and counts the bytes on the peer's copy of `barrier`.
-template <int kWords>
-FASTRNN_DEVICE void store_on_peer(Pack<std::uint32_t, kWords>* to, Pack<std::uint32_t, kWords> pack,
-                                  ByteBarrier& barrier, int peer) {
-  [[maybe_unused]] const std::uint32_t target = peer_address(to, peer),
-                                       counter = peer_address(&barrier, peer);
-  [[maybe_unused]] const std::uint32_t* words = pack.values;
-#define FASTRNN_ST_ASYNC "st.async.weak.shared::cluster.mbarrier::complete_tx::bytes"
-  if constexpr (kWords == 1) {
-    FASTRNN_CLUSTER_PTX(FASTRNN_ST_ASYNC ".b32 [%0], %2, [%1];" ::"r"(target), "r"(counter),
-                        "r"(words[0]) : "memory");
-  } else if constexpr (kWords == 2) {
-    FASTRNN_CLUSTER_PTX(FASTRNN_ST_ASYNC ".v2.b32 [%0], {%2, %3}, [%1];" ::"r"(target),
-                        "r"(counter), "r"(words[0]), "r"(words[1]) : "memory");
-  } else {
-    static_assert(kWords == 4);
-    FASTRNN_CLUSTER_PTX(FASTRNN_ST_ASYNC ".v4.b32 [%0], {%2, %3, %4, %5}, [%1];" ::"r"(target),
-                        "r"(counter), "r"(words[0]), "r"(words[1]), "r"(words[2]),
-                        "r"(words[3]) : "memory");
-  }
-#undef FASTRNN_ST_ASYNC
 }
 
 }  // namespace fastrnn::cuda

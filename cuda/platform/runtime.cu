@@ -63,16 +63,25 @@ int compiled_architecture() {
 }
 
 // Asks about blocks that each fill a multiprocessor, as the largest kernels do.
-int largest_cluster(int device, Index shared_bytes) {
-  constexpr int kWanted = 16;
+std::map<int, int> fitting_clusters(Index shared_bytes) {
+  constexpr int kLargest = 16;
   const auto kernel = reinterpret_cast<const void*>(placeholder);
-  if (!attribute(cudaDevAttrClusterLaunch, device)) return 1;
-  permit(kernel, {kWanted, 1, 256, shared_bytes, kWanted});
-  const cudaLaunchConfig_t config{dim3(kWanted), dim3(256), static_cast<size_t>(shared_bytes),
-                                  nullptr,       nullptr,   0};
-  int size;
-  check(cudaOccupancyMaxPotentialClusterSize(&size, kernel, &config), "size a cluster");
-  return std::clamp(size, 1, kWanted);
+  permit(kernel, {kLargest, 1, 256, shared_bytes, kLargest});
+  cudaLaunchAttribute cluster{};
+  cluster.id = cudaLaunchAttributeClusterDimension;
+  cudaLaunchConfig_t config{dim3(kLargest), dim3(256), static_cast<size_t>(shared_bytes),
+                            nullptr,        &cluster,  0};
+  int largest;
+  check(cudaOccupancyMaxPotentialClusterSize(&largest, kernel, &config), "size a cluster");
+  config.numAttrs = 1;
+  std::map<int, int> counts;
+  for (int size = 2; size <= std::min(largest, kLargest); size *= 2) {
+    cluster.val.clusterDim = {static_cast<unsigned>(size), 1, 1};
+    int count;
+    check(cudaOccupancyMaxActiveClusters(&count, kernel, &config), "count clusters");
+    if (count > 0) counts[size] = count;
+  }
+  return counts;
 }
 
 }  // namespace
@@ -106,10 +115,11 @@ Device describe_device(int device) {
   const int architecture = compiled_architecture();
   const int major = attribute(cudaDevAttrComputeCapabilityMajor, device),
             minor = attribute(cudaDevAttrComputeCapabilityMinor, device);
+  const bool has_clusters = architecture >= 90 && attribute(cudaDevAttrClusterLaunch, device);
   const bool for_data_centres = (major == 8 && minor == 0) || major == 9 || major == 10;
   return {attribute(cudaDevAttrMultiProcessorCount, device),
           shared_bytes,
-          architecture >= 90 ? largest_cluster(device, shared_bytes) : 1,
+          has_clusters ? fitting_clusters(shared_bytes) : std::map<int, int>{},
           attribute(cudaDevAttrCooperativeLaunch, device) != 0,
           architecture,
           architecture >= 80 && for_data_centres};
@@ -140,9 +150,9 @@ Graph watch_graph(int device, Stream capturing) {
   return graph;
 }
 
-void clear(void* memory, Index bytes, Stream stream) {
+void fill(void* memory, int byte, Index bytes, Stream stream) {
   if (bytes > 0)
-    check(cudaMemsetAsync(memory, 0, bytes, static_cast<cudaStream_t>(stream)), "clear memory");
+    check(cudaMemsetAsync(memory, byte, bytes, static_cast<cudaStream_t>(stream)), "fill memory");
 }
 
 void launch_untyped(const void* kernel, const Grid& grid, const void* argument, Stream stream) {

@@ -1,0 +1,127 @@
+// A warp's products of tiles of 16 rows of weights with the operands of eight sequences.
+#pragma once
+
+#include "kernels/numbers.cuh"
+#include "platform/tensor_cores.cuh"
+
+namespace fastrnn::cuda {
+
+// Weights, operands and totals are spread over the lanes as `multiply_tile` says. A lane's quad of
+// operands is its `b` for two such products.
+template <class S, int kTiles>
+class TileSums {
+  using Term = std::conditional_t<std::is_same_v<S, float>, TensorFloat, S>;
+
+  static constexpr bool kIsSplit = std::is_same_v<S, float> && kTensorCoresTake<Term>;
+
+ public:
+  // A word of weights, in the form in which `add` takes it. In float32 its leading bits are the
+  // nearest TensorFloat, and the others are the rest plus `kHalfway`.
+  static FASTRNN_DEVICE std::uint32_t encode(std::uint32_t word) {
+    if (!kIsSplit) return word;
+    const std::uint32_t nearest = (word + kHalfway) & ~kDroppedBits;
+    const float encoded = from_bits(nearest | kHalfway) + (from_bits(word) - from_bits(nearest));
+    return to_bits(isfinite(encoded) ? encoded : from_bits(word));
+  }
+
+  // `weights(tile, k)` is the `a` of the k-th product.
+  template <class Weights>
+  FASTRNN_DEVICE void add(Weights weights, const Quad& operands) {
+    if constexpr (!kTensorCoresTake<Term>) {
+      add_by_shuffles(weights, operands.values);
+    } else if constexpr (kIsSplit) {
+      add_in_parts(weights, operands.values);
+    } else {
+      FASTRNN_UNROLL
+      for (int i = 0; i < 2 * kTiles; ++i) {
+        const int k = i / kTiles, tile = i % kTiles;
+        multiply_tile<S>(sums_[tile], weights(tile, k).values,
+                         {operands.values[2 * k], operands.values[2 * k + 1]});
+      }
+    }
+  }
+
+  FASTRNN_DEVICE float total(int tile, int i) const { return sums_[tile][i]; }
+
+ private:
+  static constexpr std::uint32_t kDroppedBits = 0x1fff, kHalfway = 0x1000;  // Of a TensorFloat.
+
+  // What the tensor cores do not read of a value, less `kBias`. It is exact.
+  template <std::uint32_t kBias = 0>
+  static FASTRNN_DEVICE std::uint32_t rest_of(std::uint32_t bits) {
+    return to_bits(from_bits(bits) - from_bits(mask_and_set<~kDroppedBits, kBias>(bits)));
+  }
+
+  // TensorFloats have float32's range, so terms of any size keep their digits. Two of them hold 23
+  // bits of a weight, and three hold all of an operand. Weights are split afresh in each step: that
+  // fits between the products, and both parts would not fit in the registers.
+  template <class Weights>
+  FASTRNN_DEVICE void add_in_parts(Weights weights, const std::uint32_t (&operands)[4]) {
+    // An infinity enters only the leading product. In the others it would make NaN.
+    std::uint32_t whole[2][2], finite[2][2], middle[2][2], low[2][2];
+    FASTRNN_UNROLL
+    for (int i = 0; i < 4; ++i) {
+      const int k = i / 2, j = i % 2;
+      whole[k][j] = operands[i];
+      finite[k][j] = isfinite(from_bits(operands[i])) ? operands[i] : 0;
+      low[k][j] = rest_of(middle[k][j] = rest_of(finite[k][j]));
+    }
+    // Tensor cores truncate, so a chain is short and has its large products last.
+    float chains[kTiles][4] = {};
+    FASTRNN_UNROLL
+    for (int i = 0; i < 2 * kTiles; ++i) {
+      const int k = i / kTiles, tile = i % kTiles;
+      const Quad leading = weights(tile, k);
+      std::uint32_t trailing[4];
+      FASTRNN_UNROLL
+      for (int j = 0; j < 4; ++j) trailing[j] = rest_of<kHalfway>(pinned(leading.values[j]));
+      multiply_tile<Term>(chains[tile], leading.values, low[k]);
+      multiply_tile<Term>(chains[tile], leading.values, middle[k]);
+      multiply_tile<Term>(chains[tile], trailing, finite[k]);
+    }
+    FASTRNN_UNROLL
+    for (int i = 0; i < 2 * kTiles; ++i)
+      multiply_tile<Term>(chains[i % kTiles], weights(i % kTiles, i / kTiles).values, whole[i / kTiles]);
+    FASTRNN_UNROLL
+    for (int i = 0; i < 4 * kTiles; ++i) sums_[i / 4][i % 4] += chains[i / 4][i % 4];
+  }
+
+  // The same by multiply-adds. In each round a lane applies its weights to the operands of two
+  // sequences, and passes the sums to the lane that holds their totals.
+  template <class Weights>
+  FASTRNN_DEVICE void add_by_shuffles(Weights weights, const std::uint32_t (&operands)[4]) {
+    constexpr int kWordTerms = 4 / sizeof(S);
+    const auto term = [](std::uint32_t word, int i) {
+      return from_bits(kWordTerms == 1 ? word : i == 0 ? word << 16 : word & 0xffff0000);
+    };
+    const int column = thread_index() % 4;
+    FASTRNN_UNROLL
+    for (int round = 0; round < 4; ++round) {
+      float partial[kTiles][4] = {};
+      FASTRNN_UNROLL
+      for (int word = 0; word < 4; ++word) {
+        const int owner = (column ^ round) * 8 + column;
+        const std::uint32_t pair[] = {shuffle_from(operands[word], owner),
+                                      shuffle_from(operands[word], owner + 4)};
+        FASTRNN_UNROLL
+        for (int i = 0; i < 2 * kTiles; ++i) {
+          const int tile = i / 2, half = i % 2;
+          const std::uint32_t weight =
+              pinned(weights(tile, word / 2).values[word % 2 * 2 + half]);
+          FASTRNN_UNROLL
+          for (int j = 0; j < 2 * kWordTerms; ++j)
+            partial[tile][2 * half + j % 2] += term(weight, j / 2) * term(pair[j % 2], j / 2);
+        }
+      }
+      FASTRNN_UNROLL
+      for (int i = 0; i < 4 * kTiles; ++i) {
+        const float own = partial[i / 4][i % 4];
+        sums_[i / 4][i % 4] += round == 0 ? own : shuffle_xor(own, round);
+      }
+    }
+  }
+
+  float sums_[kTiles][4] = {};
+};
+
+}  // namespace fastrnn::cuda
