@@ -3,7 +3,8 @@ project(fastrnn LANGUAGES CXX)
 
 option(FASTRNN_BUNDLE_LIBGOMP "For portable wheels: include GCC's OpenMP library" OFF)
 option(FASTRNN_EMULATE_AVX512 "For tests: build the AVX-512 kernels from AVX2 instructions" OFF)
-option(FASTRNN_CUDA_STAND_IN "For tests: build the CUDA kernels for the CPU" OFF)
+option(FASTRNN_EMULATE_CUDA "For tests: add a module that interprets the CUDA kernels' PTX" OFF)
+set(FASTRNN_EMULATED_TYPES "" CACHE STRING "For a quick build: only that module, in these types")
 
 set(CMAKE_CXX_STANDARD 17)
 set(CMAKE_CXX_STANDARD_REQUIRED ON)
@@ -67,6 +68,6 @@ if(FASTRNN_BUNDLE_LIBGOMP)
 endif()
 
 include(cuda/module.cmake)
-if(FASTRNN_CUDA_STAND_IN)
-  include(tests/stand_in/module.cmake)
+if(FASTRNN_EMULATE_CUDA)
+  include(tests/emulator/module.cmake)
 endif()

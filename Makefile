@@ -10,8 +10,8 @@ SOURCES := CMakeLists.txt pyproject.toml $(CPP) $(shell find cuda tests -name '*
 	$(shell find python bench -name '*.py' -o -name '*.pyi')
 STRICT := -C cmake.define.CMAKE_COMPILE_WARNING_AS_ERROR=ON
 
-.PHONY: demo bench wheel lint format clean compile-cuda test test-slow test-emulated test-sanitized \
-	test-clang test-no-openmp test-arm test-install
+.PHONY: demo bench wheel lint format clean emulator compile-cuda test test-slow test-emulated \
+	test-sanitized test-clang test-no-openmp test-arm test-install
 
 demo: $(VENV)/fastrnn.stamp
 	$(BIN)/python -m fastrnn demo
@@ -54,19 +54,34 @@ test-install: wheel $(VENV)/test.group
 
 # Other builds. Each is installed in build/NAME/site, and compiles only what has changed.
 
+install_in = $(PIP) . --no-deps --no-build-isolation --upgrade --target $1/site -C build-dir=$1/cmake
 build/%/built: $(SOURCES) | $(VENV)/build.group $(VENV)/kernel-tests.group
-	$(PIP) --no-deps --no-build-isolation --upgrade --target $(@D)/site -C build-dir=$(@D)/cmake $(OPTIONS) .
+	$(call install_in,$(@D)) $(OPTIONS)
 	touch $@
 
 WITH_BUILD = PYTHONPATH=$(abspath $(<D))/site
 QUICK_TESTS := tests/test_guard_pages.py tests/test_accuracy.py tests/test_dropout.py
 
-# The kernels that this machine may be unable to run: AVX-512 made of AVX2, and CUDA on the CPU.
+# The kernels that this machine may be unable to run: AVX-512 made of AVX2, and CUDA on an emulator.
+# nvcc runs once for each type and architecture. Its objects hold both machine code and PTX, and
+# serve both the real module and the emulator.
+NVCC := $(abspath $(VENV))/cuda/bin/nvcc
+build/emulated/built emulator: export CUDACXX = $(NVCC)
+build/emulated/built: export CUDAARCHS = 75;90
 build/emulated/built: OPTIONS = $(STRICT) -C cmake.define.FASTRNN_EMULATE_AVX512=ON \
-	-C cmake.define.FASTRNN_CUDA_STAND_IN=ON
+	-C cmake.define.FASTRNN_EMULATE_CUDA=ON
+build/emulated/built: | $(VENV)/cuda
 test-emulated: build/emulated/built $(VENV)/test.group
-	$(WITH_BUILD) $(BIN)/python -c 'import fastrnn._stand_in'
-	$(WITH_BUILD) $(PYTEST) -k 'avx512 or stand_in'
+	$(WITH_BUILD) $(BIN)/python -c 'import fastrnn._native_cuda, fastrnn._emulator'
+	$(WITH_BUILD) $(PYTEST) -k 'avx512 or sm_75 or sm_90 or emulator'
+
+# The emulator alone, for work on a kernel: no machine code, and only what is named here.
+ARCH ?= 90
+TYPES ?= float
+emulator: export CUDAARCHS = $(ARCH)-virtual
+emulator: | $(VENV)/build.group $(VENV)/cuda
+	$(call install_in,build/sm_$(ARCH)) -C cmake.define.FASTRNN_EMULATE_CUDA=ON \
+		-C cmake.define.FASTRNN_EMULATED_TYPES='$(TYPES)'
 
 # libstdc++ is loaded first because its `new` throws when memory runs out, and the sanitizer's aborts.
 SANITIZERS := -fsanitize=address,undefined,float-cast-overflow -fno-sanitize-recover=all
@@ -88,13 +103,10 @@ test-no-openmp: build/no-openmp/built
 	$(WITH_BUILD) OMP_NUM_THREADS=2 $(BIN)/python -c 'import fastrnn; assert fastrnn.get_num_threads() == 1'
 	$(WITH_BUILD) $(PYTEST) $(QUICK_TESTS)
 
-# The CUDA module for the oldest and the main architecture, with pip's nvcc and no GPU.
-build/cuda/built: export CUDACXX = $(abspath $(VENV))/cuda/bin/nvcc
-build/cuda/built: export CUDAARCHS = 75-real;90-real
-build/cuda/built: OPTIONS = $(STRICT)
-build/cuda/built: | $(VENV)/cuda
-compile-cuda: build/cuda/built
-	$(WITH_BUILD) $(BIN)/python -c 'import fastrnn._native_cuda'
+# One kernel of each family, for the generations that no other check compiles.
+compile-cuda: | $(VENV)/cuda
+	$(NVCC) -std=c++17 -Icuda -Icsrc --Werror all-warnings --fatbin --output-file /dev/null \
+		$(foreach arch,80 120,-gencode arch=compute_$(arch),code=sm_$(arch)) tests/one_of_each_family.cu
 
 # NEON: a cross build, tested by Debian's Python for Arm under QEMU.
 ARM := $(abspath build/arm/root)

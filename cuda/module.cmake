@@ -1,28 +1,6 @@
-# The CUDA module. tests/stand_in builds the same sources for the CPU, with another `platform/`.
+# The CUDA module. tests/emulator links the same objects to a runtime of its own.
 set(cuda_folder ${CMAKE_CURRENT_LIST_DIR})
-
-function(add_cuda_module name language)
-  cmake_parse_arguments(PARSE_ARGV 2 arg "" "" "SOURCES;INCLUDES;OPTIONS")
-  pybind11_add_module(${name} NO_EXTRAS
-    ${cuda_folder}/bindings/module.cpp
-    ${cuda_folder}/blas.cpp
-    ${cuda_folder}/plan.cpp
-    ${PROJECT_SOURCE_DIR}/csrc/network.cpp
-    ${arg_SOURCES})
-  target_compile_definitions(${name} PRIVATE FASTRNN_MODULE=${name})
-  target_include_directories(${name} BEFORE PRIVATE ${arg_INCLUDES} ${cuda_folder})
-  target_link_libraries(${name} PRIVATE ${CMAKE_DL_LIBS} Threads::Threads)
-
-  set_source_files_properties(${cuda_folder}/engine.cu PROPERTIES LANGUAGE ${language})
-  foreach(type float double Half BFloat16)
-    add_library(${name}_${type} OBJECT ${cuda_folder}/engine.cu)
-    target_compile_definitions(${name}_${type} PRIVATE FASTRNN_TYPE=${type})
-    target_compile_options(${name}_${type} PRIVATE ${arg_OPTIONS})
-    target_include_directories(${name}_${type} BEFORE PRIVATE ${arg_INCLUDES} ${cuda_folder})
-    target_link_libraries(${name} PRIVATE ${name}_${type})
-  endforeach()
-  install(TARGETS ${name} DESTINATION fastrnn)
-endfunction()
+set(cuda_types float double Half BFloat16)
 
 # CUDAARCHS asks for CUDA by name. Otherwise it is built only for a GPU that is there to use it.
 if(NOT "$ENV{CUDAARCHS}" STREQUAL "")
@@ -42,10 +20,41 @@ else()
   endif()
 endif()
 
-if(wanted AND NOT FASTRNN_CUDA_STAND_IN)
-  enable_language(CUDA)
-  set(CMAKE_CUDA_STANDARD 17)
-  set(CMAKE_CUDA_RUNTIME_LIBRARY Static)
-  set(CMAKE_CUDA_VISIBILITY_PRESET hidden)
-  add_cuda_module(_native_cuda CUDA SOURCES ${cuda_folder}/platform/runtime.cu)
+if(NOT wanted)
+  return()
+endif()
+
+enable_language(CUDA)
+set(CMAKE_CUDA_STANDARD 17)
+set(CMAKE_CUDA_RUNTIME_LIBRARY Static)
+set(CMAKE_CUDA_VISIBILITY_PRESET hidden)
+
+# These are compiled only if a module that uses them is.
+function(add_cuda_objects name)
+  add_library(${name} OBJECT EXCLUDE_FROM_ALL ${ARGN})
+  target_include_directories(${name} BEFORE PRIVATE ${cuda_folder})
+endfunction()
+
+add_cuda_objects(cuda_host
+  ${cuda_folder}/blas.cpp
+  ${cuda_folder}/plan.cpp
+  ${cuda_folder}/platform/runtime.cu
+  ${PROJECT_SOURCE_DIR}/csrc/network.cpp)
+foreach(type ${cuda_types})
+  add_cuda_objects(cuda_${type} ${cuda_folder}/engine.cu)
+  target_compile_definitions(cuda_${type} PRIVATE FASTRNN_TYPE=${type})
+endforeach()
+
+# The arguments after the name are the types that it has kernels for.
+function(add_cuda_module name)
+  pybind11_add_module(${name} NO_EXTRAS ${cuda_folder}/bindings/module.cpp)
+  target_compile_definitions(${name} PRIVATE FASTRNN_MODULE=${name})
+  target_include_directories(${name} BEFORE PRIVATE ${cuda_folder})
+  list(TRANSFORM ARGN PREPEND cuda_ OUTPUT_VARIABLE engines)
+  target_link_libraries(${name} PRIVATE cuda_host ${engines} ${CMAKE_DL_LIBS} Threads::Threads)
+  install(TARGETS ${name} DESTINATION fastrnn)
+endfunction()
+
+if(NOT FASTRNN_EMULATED_TYPES)
+  add_cuda_module(_native_cuda ${cuda_types})
 endif()

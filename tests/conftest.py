@@ -5,7 +5,17 @@ import pytest
 
 import fastrnn
 from fastrnn import _cpu, _native
-from gpu import Gpu
+from gpu import GPUS, Gpu
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_call():
+    try:
+        return (yield)
+    except RuntimeError as error:
+        if "this build of the emulator leaves out" in str(error):
+            pytest.skip(str(error))
+        raise
 
 
 @pytest.fixture(params=["baseline", "avx2", "avx512"])
@@ -37,7 +47,7 @@ def module(request):
     return request.param
 
 
-@pytest.fixture(params=["stand_in", "real"])
+@pytest.fixture(params=GPUS)
 def gpu(request, monkeypatch):
     return Gpu(request.param, monkeypatch)
 

@@ -1,4 +1,4 @@
-"""Runs problems on a real GPU, or on the stand-in that runs the GPU's kernels on the CPU."""
+"""Runs problems on a real GPU, or on the emulator, which interprets the kernels' PTX on the CPU."""
 
 import functools
 import math
@@ -8,10 +8,13 @@ import numpy as np
 import pytest
 
 import fastrnn
+from emulator import GPUS as EMULATED_GPUS
+from emulator import Emulator
 from fastrnn import _arrays, _cpu, _cuda, _weights
 from fastrnn._cuda import arrays as device_arrays
 from problems import ACTIVATIONS, GATED, KINDS, convert
 
+GPUS = [*EMULATED_GPUS, "real"]
 FAMILIES = ["scalar", "tensor", "stepwise"]
 PATHS = [  # Each kind of cell with each family that has it.
     (kind, family)
@@ -31,31 +34,30 @@ class Gpu:
                 pytest.skip("there is no GPU")
             self.module, self.arrays = _cuda._extension_with_cublas(), device_arrays.TorchArrays
         else:
-            self._use_stand_in()
+            self._use_emulator(Emulator(kind))
         self.force()
 
-    def _use_stand_in(self):
+    def _use_emulator(self, emulator):
         """Tensors in the CPU's memory then count as being on the GPU."""
         torch, real_device_of = self.torch, _arrays.device_of
-        self.module = pytest.importorskip(
-            "fastrnn._stand_in", reason="`make test-emulated` builds it"
-        )
-        self.module.load_cublas(self.module.__file__)
+        self.emulator, self.module = emulator, emulator.module
 
         def device_of(value):
             return "cuda:0" if isinstance(value, torch.Tensor) else real_device_of(value)
 
-        class StandInArrays(device_arrays.TorchArrays):
+        def capsule_of(tensor):
+            storage = tensor.untyped_storage()
+            return emulator.adopt(torch.to_dlpack(tensor), storage.data_ptr(), storage.nbytes())
+
+        class EmulatedArrays(device_arrays.TorchArrays):
             def __init__(self, index, type_name):
                 super().__init__(index, type_name)
-                self._place = "cpu"
+                self._place, self.capsule = "cpu", capsule_of
 
             def empty(self, shape, type_name):  # Full of NaN, so that an unwritten element shows.
-                return (
-                    super()
-                    .empty(shape, type_name)
-                    .fill_(255 if type_name == "uint8" else torch.nan)
-                )
+                array = super().empty(shape, type_name)
+                poison = 255 if type_name == "uint8" else torch.nan
+                return array if emulator.is_dry else array.fill_(poison)
 
             def stream(self):
                 return 0
@@ -66,20 +68,20 @@ class Gpu:
             def _upload(self, array):
                 return torch.from_numpy(array)
 
-        self.arrays = StandInArrays
+        self.arrays = EmulatedArrays
         for user in (_arrays, _weights, device_arrays):
             self.monkeypatch.setattr(user, "device_of", device_of)
 
         self.monkeypatch.setattr(_weights, "_native_tensors", lambda _: {})
 
         def forward_on_cpu(arguments, *options, forward=_cpu.backend.forward):
-            assert not isinstance(arguments[1][0][0], torch.Tensor), "it went past the stand-in"
+            assert not isinstance(arguments[1][0][0], torch.Tensor), "it went past the emulator"
             return forward(arguments, *options)
 
         self.monkeypatch.setattr(_cpu.backend, "forward", forward_on_cpu)
 
     def take_modules(self):
-        """The modules choose by their tensors' device, which for the stand-in is the CPU."""
+        """The modules choose by their tensors' device, which for the emulator is the CPU."""
         from fastrnn.torch import _bridges, _kernels, _modules
 
         def bridge_for(device, dtype, for_python):

@@ -11,7 +11,7 @@ from fastrnn.bench.workloads import NAMED
 import fastrnn
 from fastrnn import GRU, LSTM, Bidirectional, Elman, _api, _cpu, reference
 from fastrnn._chunks import sizes
-from gpu import Gpu
+from gpu import GPUS, Gpu
 from problems import (
     KINDS,
     assert_close,
@@ -41,7 +41,7 @@ class Cpu:
         return self.move(problem, type_name).solve()
 
 
-@pytest.fixture(params=["cpu", "stand_in", "real"])
+@pytest.fixture(params=["cpu", *GPUS])
 def device(request, monkeypatch, tiny_pieces):
     return Cpu() if request.param == "cpu" else Gpu(request.param, monkeypatch)
 
