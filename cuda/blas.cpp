@@ -73,7 +73,10 @@ void Blas::load(const std::string& path) {
   cublas = found;
 }
 
-Blas::Blas(int device, Stream stream, void* workspace) : lock_(mutex), stream_(stream) {
+Blas::Blas(int device, Stream stream, void* workspace, IntoFloat32 into_float32)
+    : stream_(stream), into_float32_(into_float32) {
+  if (!workspace) return;
+  lock_ = std::unique_lock(mutex);
   if (!cublas.create) throw std::runtime_error("cuBLAS has not been loaded");
   handle_ = handle_of(device);
   check(cublas.set_stream(handle_, stream));  // This drops the workspace, so it comes first.
@@ -82,8 +85,7 @@ Blas::Blas(int device, Stream stream, void* workspace) : lock_(mutex), stream_(s
 
 void Blas::multiply(void* c, Type type, Index element_bytes, const Operand& a, const Operand& b,
                     bool accumulate) const {
-  const Index rows = a.transposed ? a.columns : a.rows, depth = a.transposed ? a.rows : a.columns;
-  const Index columns = b.transposed ? b.rows : b.columns;
+  const Index rows = a.height(), depth = a.width(), columns = b.width();
   if (rows == 0 || depth == 0)
     return clear(c, accumulate ? 0 : rows * columns * element_bytes, stream_);
   const auto call = [&](auto one, int compute_type) {

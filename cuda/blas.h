@@ -1,5 +1,5 @@
-// Products over all steps at once, by cuBLAS. It is loaded at run time, so that the copy that
-// PyTorch or CuPy has loaded serves us too, and building needs none of its headers.
+// Products by cuBLAS. It is loaded at run time, so that the copy that PyTorch or CuPy has loaded
+// serves us too, and building needs none of its headers.
 #pragma once
 
 #include <mutex>
@@ -17,6 +17,8 @@ struct Operand {
   bool transposed = false;
 
   Operand transpose() const { return {data, type, rows, columns, stride, !transposed}; }
+  Index height() const { return transposed ? columns : rows; }
+  Index width() const { return transposed ? rows : columns; }
 };
 
 template <class S>
@@ -33,12 +35,19 @@ class Blas {
  public:
   static void load(const std::string& path);
 
+  // Makes c = a * b for a type that cuBLAS cannot multiply into float32.
+  using IntoFloat32 = void (*)(float* c, const Operand& a, const Operand& b, Stream stream);
+
   // `device` must be current. With a workspace of ours, cuBLAS allocates nothing during a capture.
-  Blas(int device, Stream stream, void* workspace);
+  // With none it is left alone, and no product may be asked for.
+  Blas(int device, Stream stream, void* workspace, IntoFloat32 into_float32 = nullptr);
 
   // c = a * b, or c += a * b. Sums are never narrower than float32, and never use TF32.
   template <class C>
   void multiply(C* c, const Operand& a, const Operand& b, bool accumulate = false) const {
+    if constexpr (std::is_same_v<C, float>) {
+      if (into_float32_ && !accumulate) return into_float32_(c, a, b, stream_);
+    }
     multiply(c, kTypeOf<C>, sizeof(C), a, b, accumulate);
   }
 
@@ -49,9 +58,10 @@ class Blas {
   void multiply(void* c, Type type, Index element_bytes, const Operand& a, const Operand& b,
                 bool accumulate) const;
 
-  std::lock_guard<std::mutex> lock_;
-  void* handle_;
+  std::unique_lock<std::mutex> lock_;
+  void* handle_ = nullptr;
   Stream stream_;
+  IntoFloat32 into_float32_;
 };
 
 }  // namespace fastrnn::cuda

@@ -30,6 +30,7 @@ struct Job : Batch {
   bool seed_on_device;
   bool save;
   int device;
+  Device hardware;
   std::vector<Launch> launches = {};
   char* tape = nullptr;
 };
@@ -37,7 +38,7 @@ struct Job : Batch {
 // The stream to work on, and the allocator of the caller's array library.
 struct Context {
   Stream stream;
-  std::function<char*(Index bytes)> allocate_tape, allocate_scratch;
+  std::function<char*(Index bytes)> allocate_tape, allocate_scratch, blas_workspace;
   // Runs the launches, which allocate nothing but wait whenever the driver's queue is full.
   void (*may_block)(const std::function<void()>& launches);
 };

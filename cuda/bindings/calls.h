@@ -18,9 +18,13 @@ struct Saved {
   py::object tape;  // Owns `job.tape`.
 };
 
-// Scratch memory is released when the call returns. The library's allocator orders its reuse
-// after the work that is queued on the stream.
-inline Context make_context(const DeviceArrays& arrays, py::object& tape, py::object& scratch) {
+// The owners of a call's memory. All but a saved tape is released when the call returns. The
+// library's allocator orders its reuse after the work that is queued on the stream.
+struct CallMemory {
+  py::object tape, scratch, blas_workspace;
+};
+
+inline Context make_context(const DeviceArrays& arrays, CallMemory& memory) {
   const auto into = [&arrays](py::object& owner) {
     return [&arrays, &owner](Index bytes) {
       char* data;
@@ -28,11 +32,16 @@ inline Context make_context(const DeviceArrays& arrays, py::object& tape, py::ob
       return data;
     };
   };
+  const auto blas_workspace = [&](Index bytes) {
+    char* data;
+    memory.blas_workspace = arrays.blas_workspace(data, std::max<Index>(bytes, 1));
+    return data;
+  };
   // The work ahead in the queue may need the GIL: a stream can call back into Python.
   const auto may_block = [](const std::function<void()>& launches) {
     without_gil([&](const Interrupted&) { launches(); });
   };
-  return {arrays.stream(), into(tape), into(scratch), may_block};
+  return {arrays.stream(), into(memory.tape), into(memory.scratch), blas_workspace, may_block};
 }
 
 template <class Value>
@@ -75,6 +84,7 @@ py::tuple forward(const Settings& settings, const DeviceArrays& arrays, const Ar
   };
   const auto read_layer = [&](const Layer& layer, const LayerObjects& given) {
     require(kMostKept * layer.units <= kLargestAxis && layer.outputs <= kLargestAxis / 2, "w_hh");
+    require(layer.inputs <= kLargestAxis, "w_ih");
     call.layers.push_back(
         {{arrays.read<S>(given.w_ih, {layer.sums(), layer.inputs}, "w_ih"),
           arrays.read<S>(given.w_hh, {layer.sums(), layer.outputs}, "w_hh"),
@@ -84,9 +94,10 @@ py::tuple forward(const Settings& settings, const DeviceArrays& arrays, const Ar
          read_state<Sum<S>>(arrays, layer, batch.sequences, given.h, given.c, "state"),
          allocate_state<Sum<S>>(arrays, layer, batch.sequences, finals)});
   };
-  Job job{batch,   arguments.read_network(shape.back(), shape_of, read_layer),
-          dropout, call.seed != nullptr,
-          save,    arrays.index()};
+  Job job{batch,          arguments.read_network(shape.back(), shape_of, read_layer),
+          dropout,        call.seed != nullptr,
+          save,           arrays.index(),
+          settings.device};
   job.launches =
       plan_launches(job.network, job.sequences, sizeof(S), settings.device, settings.overrides);
 
@@ -94,11 +105,12 @@ py::tuple forward(const Settings& settings, const DeviceArrays& arrays, const Ar
   const py::object y =
       sequences ? arrays.allocate(call.y, shape_over_time(job, outputs, true)) : py::none();
   const py::object last = arrays.allocate(call.last, {job.sequences, outputs});
-  py::object tape, scratch;
+  CallMemory memory;
   const DeviceScope scope(job.device);
-  run_forward(job, call, make_context(arrays, tape, scratch));
-  return py::make_tuple(y, last, finals,
-                        save ? py::cast(Saved{std::move(job), kTypeOf<S>, tape}) : py::none());
+  run_forward(job, call, make_context(arrays, memory));
+  return py::make_tuple(
+      y, last, finals,
+      save ? py::cast(Saved{std::move(job), kTypeOf<S>, memory.tape}) : py::none());
 }
 
 template <class S>
@@ -132,9 +144,9 @@ py::tuple backward(const Saved& saved, const DeviceArrays& arrays, py::handle dy
     gradients.initial = allocate_state<Sum<S>>(arrays, layer, job.sequences, dinitial);
     dweights.append(allocate_gradients(arrays, layer, gradients.weights));
   }
-  py::object no_tape, scratch;
+  CallMemory memory;
   const DeviceScope scope(job.device);
-  run_backward(job, call, make_context(arrays, no_tape, scratch));
+  run_backward(job, call, make_context(arrays, memory));
   return py::make_tuple(dx, dinitial, dweights);
 }
 

@@ -84,6 +84,13 @@ class DeviceArrays {
     return array;
   }
 
+  // The same for cuBLAS's workspace, which the calls of a capture may share.
+  py::object blas_workspace(char*& data, Index bytes) const {
+    const py::object array = python_.attr("blas_workspace")(bytes);
+    data = read<char>(array, {bytes}, "a workspace");
+    return array;
+  }
+
  private:
   const DlTensor& open(py::handle capsule, const char* name) const {
     const DlTensor* const tensor = as_tensor(capsule);

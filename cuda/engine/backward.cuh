@@ -2,9 +2,13 @@
 // for each gradient.
 #pragma once
 
+#include <algorithm>
+#include <vector>
+
+#include "engine/blas_access.cuh"
 #include "engine/copier.cuh"
+#include "engine/product_group.cuh"
 #include "engine/recurrence.cuh"
-#include "engine/row_sums.cuh"
 #include "engine/tape.cuh"
 #include "kernels/backward_lane.cuh"
 
@@ -20,30 +24,42 @@ class Backward {
     Arena saved(job.tape);
     tape_.lay_out(saved, job);
     Arena::place(context.allocate_scratch, [&](Arena& arena) { lay_out(arena); });
+    blas_.prepare(job, context, products_[0].uses_blas());
   }
 
   void run() const {
-    const Blas blas(job_.device, stream_, blas_workspace_);
+    const Blas blas = blas_.open(job_, stream_);
     const S* dy = call_.dy;
     if (dy && job_.packed) {
       copy_rows({between_levels_, dy, network_.width(network_.levels()), Packed::source});
       dy = between_levels_;
     }
+    Adder<S> adder(stream_);
+    float* pieces = pieces_;
     for (Index level = network_.levels() - 1; level >= 0; --level) {
       launcher_.run(job_, level, [&](Index index) { return arrays_of(index, dy); }, blas, stream_);
-      const Range layers = layers_of(network_, level);
-      for (Index i = layers.begin; i < layers.end; ++i) take_weight_gradients(i, blas);
-      if (level > 0 || call_.dx) take_input_gradient(level, layers, blas);
+      products_[level].run(blas, stream_, pieces);
+      products_[level].add_pieces(pieces, adder);
+      add_bias_sums(level, adder);
+      if (levels_share_pieces_) {
+        adder.run();
+      } else {
+        pieces += products_[level].piece_elements();
+      }
+      if (wants_input_gradient(level)) finish_input_gradient(level);
       dy = between_levels_;
     }
+    adder.run();
   }
 
  private:
+  // Up to so many elements, all levels' pieces wait to be added in one launch.
+  static constexpr Index kMostWaitingPieces = 16 << 20;
+
   static Index bias_columns(const Layer& layer) { return layer.sum_gradients() * layer.units; }
 
   void lay_out(Arena& arena) {
     const Index rows = job_.rows;
-    blas_workspace_ = arena.take<char>(kBlasWorkspaceBytes);
     dsums_.lay_out(arena, network_,
                    [&](const Layer& layer) { return checked_size(rows, layer.sums()); });
     dinput_sums_.lay_out(arena, network_, [&](const Layer& layer) {
@@ -52,14 +68,26 @@ class Backward {
     dprojected_.lay_out(arena, network_, [&](const Layer& layer) {
       return checked_size(rows, layer.projects * layer.outputs);
     });
-    bias_sums_.lay_out(arena, network_,
-                       [&](const Layer& layer) { return job_.sequences * bias_columns(layer); });
+    bias_sums_.clear();
+    for (const Layer& layer : network_.layers())
+      bias_sums_.push_back(arena.take_matrix<double>(job_.sequences, bias_columns(layer)));
     const Index width = job_.packed             ? network_.widest()
                         : network_.levels() > 1 ? network_.widest_output()
                                                 : 0;
     between_levels_ = arena.take_matrix<S>(rows, width).data;
-    row_sums_.lay_out(arena, job_);
     launcher_.lay_out(arena, job_);
+    lay_out_products(arena);
+  }
+
+  void lay_out_products(Arena& arena) {
+    Index all = 0, largest = 0;
+    products_.clear();
+    for (Index level = 0; level < network_.levels(); ++level) {
+      const Index elements = products_.emplace_back(job_, products_of(level)).piece_elements();
+      all += elements, largest = std::max(largest, elements);
+    }
+    levels_share_pieces_ = all > kMostWaitingPieces;
+    pieces_ = arena.take<float>(levels_share_pieces_ ? largest : all);
   }
 
   BackwardArrays<S> arrays_of(Index index, const S* dy) const {
@@ -77,16 +105,27 @@ class Backward {
             dsums_[layer],
             dinput_sums_of(layer),
             dprojected_[layer],
-            bias_sums_[layer]};
+            bias_sums_[index].data};
   }
 
-  void take_weight_gradients(Index index, const Blas& blas) const {
+  std::vector<bulk::Product<S>> products_of(Index level) const {
+    std::vector<bulk::Product<S>> products;
+    const Range layers = layers_of(network_, level);
+    for (Index i = layers.begin; i < layers.end; ++i) append_weight_gradients(i, products);
+    if (wants_input_gradient(level)) products.push_back(input_gradient(level));
+    return products;
+  }
+
+  void append_weight_gradients(Index index, std::vector<bulk::Product<S>>& products) const {
     const Layer& layer = network_.layers()[index];
     const auto& saved = tape_.layers[index];
     const Weights<S>& results = call_.layers[index].weights;
-    const auto sum = [&](S* result, Matrix<const S> left, Index height, const S* right,
-                         Index width) {
-      row_sums_.multiply(result, left, height, right, width, blas, stream_);
+    const auto sum = [&](S* result, Matrix<const S> left, int height, const S* right, int width) {
+      products.push_back({result,
+                          height,
+                          width,
+                          bulk::Transposed::a,
+                          {{left, {right, width}, static_cast<int>(job_.rows)}}});
     };
     const Matrix<const S> dsums{dsums_[layer], layer.sums()};
     const Index from_h = layer.sums_from_h();
@@ -101,32 +140,48 @@ class Backward {
       sum(results.w_hr, {dprojected_[layer], layer.outputs}, layer.outputs, saved.inner_operands,
           layer.units);
     }
-    const BiasGradient<S> bias{bias_sums_[layer],
-                               job_.sequences,
-                               static_cast<int>(bias_columns(layer)),
-                               static_cast<int>(layer.sums()),
-                               results.b_ih,
-                               results.b_hh};
-    launch(total_bias_gradient<S>, plain_grid(bias_columns(layer) * kWarp), bias, stream_);
   }
 
-  void take_input_gradient(Index level, Range layers, const Blas& blas) const {
-    const bool repacks = level == 0 && job_.packed, drops = job_.dropout.drops_input(level);
-    S* const dx = level == 0 && !repacks ? call_.dx : between_levels_;
+  // If b_ih has sums of its own for the last gate, they come after b_hh's.
+  void add_bias_sums(Index level, Adder<S>& adder) const {
+    const Range layers = layers_of(network_, level);
+    for (Index i = layers.begin; i < layers.end; ++i) {
+      const Weights<S>& results = call_.layers[i].weights;
+      const Matrix<double> sums = bias_sums_[i];
+      const Index size = network_.layers()[i].sums(), own = sums.stride - size;
+      adder.add(results.b_hh, sums, job_.sequences, size);
+      adder.add(results.b_ih, sums, job_.sequences, size - own);
+      if (own > 0) adder.add(results.b_ih + size - own, sums.from(0, size), job_.sequences, own);
+    }
+  }
+
+  bool wants_input_gradient(Index level) const { return level > 0 || call_.dx; }
+  bool repacks(Index level) const { return level == 0 && job_.packed; }
+  S* dx_of(Index level) const { return level == 0 && !repacks(level) ? call_.dx : between_levels_; }
+
+  bulk::Product<S> input_gradient(Index level) const {
+    const int width = network_.width(level);
+    bulk::Product<S> product{
+        dx_of(level), static_cast<int>(job_.rows), width, bulk::Transposed::neither, {}};
+    const Range layers = layers_of(network_, level);
     for (Index i = layers.begin; i < layers.end; ++i) {
       const Layer& layer = network_.layers()[i];
-      blas.multiply(dx, operand(dinput_sums_of(layer), job_.rows, layer.sums()),
-                    operand(tape_.layers[i].w_ih, layer.sums(), layer.inputs),
-                    /*accumulate=*/layer.column > 0);
+      const int sums = layer.sums();
+      product.terms[i - layers.begin] = {
+          {dinput_sums_of(layer), sums}, {tape_.layers[i].w_ih, width}, sums};
     }
-    if (repacks || drops) {
-      copy_rows({repacks ? call_.dx : dx, dx, network_.width(level),
-                 repacks ? Packed::target : Packed::neither, drops, level});
-    }
+    return product;
+  }
+
+  void finish_input_gradient(Index level) const {
+    const bool drops = job_.dropout.drops_input(level);
+    if (!repacks(level) && !drops) return;
+    copy_rows({repacks(level) ? call_.dx : dx_of(level), dx_of(level), network_.width(level),
+               repacks(level) ? Packed::target : Packed::neither, drops, level});
   }
 
   void copy_rows(const RowCopy<S>& copy) const {
-    Copier<S>(job_, tape_.schedule, tape_.seed).add_rows(copy).run(stream_);
+    Copier<S>(job_, tape_.schedule, tape_.seed, stream_).add_rows(copy).run();
   }
 
   S* dinput_sums_of(const Layer& layer) const {
@@ -138,11 +193,13 @@ class Backward {
   const BackwardCall<S>& call_;
   Stream stream_;
   Tape<S> tape_;
-  char* blas_workspace_;
+  BlasAccess<S> blas_;
   LevelScratch<S> dsums_, dinput_sums_, dprojected_;
-  LevelScratch<double> bias_sums_;
+  std::vector<Matrix<double>> bias_sums_;  // For each layer, with a row for each sequence.
   S* between_levels_;  // A level's recurrences have read it before its products overwrite it.
-  RowSums<S> row_sums_;
+  std::vector<ProductGroup<S>> products_;  // For each level.
+  float* pieces_;
+  bool levels_share_pieces_;
   RecurrenceLauncher<S, BackwardLane> launcher_;
 };
 

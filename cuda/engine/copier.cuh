@@ -1,7 +1,8 @@
-// Gathers copies into one launch.
+// Gathers copies into as few launches as their description fits.
 #pragma once
 
 #include <algorithm>
+#include <vector>
 
 #include "engine.h"
 #include "kernels/copies.cuh"
@@ -11,46 +12,59 @@ namespace fastrnn::cuda {
 
 template <class S>
 class Copier {
+  static_assert(sizeof(Copies<S>) <= 4096, "the most that every driver passes to a kernel");
+
  public:
-  Copier(const Job& job, const Schedule& schedule, const std::int64_t* seed)
-      : job_(job), all_{schedule, {job.dropout, seed}, {}, 0, 1, nullptr, {}} {}
+  Copier(const Job& job, const Schedule& schedule, const std::int64_t* seed, Stream stream)
+      : rows_(job.rows), stream_(stream) {
+    all_.schedule = schedule;
+    all_.dropout = {job.dropout, seed};
+  }
 
+  // The schedule's extents, and then any first rows. They come before any other copy.
+  void add_host_numbers(const std::vector<int>& numbers) {
+    const Index count = numbers.size();
+    for (Index first = 0; first < count; first += HostNumbers::kMost) {
+      all_.numbers.to = all_.schedule.extents + first;
+      all_.numbers.count = std::min<Index>(count - first, +HostNumbers::kMost);
+      std::copy_n(numbers.begin() + first, all_.numbers.count, all_.numbers.values);
+      if (count > HostNumbers::kMost) run();
+    }
+  }
+
+  // At most one to a launch.
   Copier& add_rows(const RowCopy<S>& copy) {
+    int threads = 1;
+    while (threads < kPlainThreads && threads * PlainCopy<S>::kPerThread < copy.width) threads *= 2;
     all_.rows = copy;
-    all_.row_count = job_.rows;
-    while (all_.threads_per_row < kWarp && all_.threads_per_row * kElementsPerThread < copy.width)
-      all_.threads_per_row *= 2;
-    return need_threads(job_.rows * all_.threads_per_row);
-  }
-
-  Copier& add_weights(S* to, const S* from, Index count) {
-    all_.weights[weights_++] = {to, from, count};
-    return need_threads(ceil_div(count, kElementsPerThread));
-  }
-
-  Copier& add_seed(std::int64_t* to) {
-    all_.saved_seed = to;
-    return need_threads(1);
-  }
-
-  // Launches nothing if nothing was added.
-  void run(Stream stream) const {
-    launch(copy_arrays<S>, plain_grid(threads_, 1 + weights_), all_, stream);
-  }
-
- private:
-  // Every row of the grid has as many threads as the longest copy, so their number is limited.
-  static constexpr Index kElementsPerThread = 4, kMostThreads = 1 << 19;
-
-  Copier& need_threads(Index threads) {
-    threads_ = std::max(threads_, std::min(threads, +kMostThreads));
+    all_.row_count = rows_;
+    all_.row_blocks = ceil_div(rows_ * threads, kPlainThreads);
+    all_.threads_per_row = threads;
     return *this;
   }
 
-  const Job& job_;
-  Copies<S> all_;
-  int weights_ = 0;
-  Index threads_ = 0;
+  template <class T>
+  void add_array(T* to, const T* from, Index count) {
+    static_assert(sizeof(T) % sizeof(S) == 0);
+    if (all_.arrays.is_full()) run();
+    count *= sizeof(T) / sizeof(S);
+    all_.arrays.add({reinterpret_cast<S*>(to), reinterpret_cast<const S*>(from), count},
+                    ceil_div(count, PlainCopy<S>::kPerBlock));
+  }
+
+  // Launches what has been added since the last time, if anything.
+  void run() {
+    Grid grid = plain_grid(all_.numbers.count);
+    grid.blocks = std::max(grid.blocks, all_.row_blocks + all_.arrays.blocks());
+    launch(copy_arrays<S>, grid, all_, stream_);
+    all_.row_blocks = all_.numbers.count = 0;
+    all_.arrays = {};
+  }
+
+ private:
+  Index rows_;
+  Stream stream_;
+  Copies<S> all_{};
 };
 
 }  // namespace fastrnn::cuda

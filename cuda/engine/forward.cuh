@@ -1,9 +1,11 @@
 // The forward pass. For each level: a product for all its inputs, then its recurrences.
 #pragma once
 
-#include <algorithm>
+#include <vector>
 
+#include "engine/blas_access.cuh"
 #include "engine/copier.cuh"
+#include "engine/product_group.cuh"
 #include "engine/recurrence.cuh"
 #include "engine/tape.cuh"
 #include "kernels/forward_lane.cuh"
@@ -20,82 +22,100 @@ class Forward {
     const auto lay_out_tape = [&](Arena& arena) { tape_.lay_out(arena, job); };
     if (job.save) job.tape = Arena::place(context.allocate_tape, lay_out_tape);
     Arena::place(context.allocate_scratch, [&](Arena& arena) {
-      blas_workspace_ = arena.take<char>(kBlasWorkspaceBytes);
       if (!job.save) lay_out_tape(arena);
-      input_sums_.lay_out(arena, network_,
-                          [&](const Layer& layer) { return checked_size(job.rows, layer.sums()); });
+      input_sums_.lay_out(arena, network_, [&](const Layer& layer) {
+        return is_fused(layer) ? 0 : checked_size(job.rows, layer.sums());
+      });
       launcher_.lay_out(arena, job);
     });
+    bool products_use_blas = false;
+    for (Index level = 0; level < network_.levels(); ++level)
+      products_use_blas |= products_.emplace_back(job, products_of(level)).uses_blas();
+    blas_.prepare(job, context, products_use_blas);
   }
 
   void run() const {
-    const Blas blas(job_.device, stream_, blas_workspace_);
-    send_lengths();
-    if (call_.steps.device_lengths || job_.has_flags) {
-      const ScheduleInputs inputs{tape_.schedule, !call_.steps.host_lengths.empty(),
-                                  call_.steps.device_lengths, call_.steps.mask, call_.steps.reset};
-      launch(make_schedule, plain_grid(job_.sequences), inputs, stream_);
-    }
+    const Blas blas = blas_.open(job_, stream_);
+    start();
     for (Index level = 0; level < network_.levels(); ++level) {
-      prepare(level);
-      multiply_inputs(level, blas);
+      if (level > 0 && job_.dropout.drops_input(level)) copier().add_rows(input_copy(level)).run();
+      products_[level].run(blas, stream_);
       launcher_.run(job_, level, [&](Index index) { return arrays_of(index); }, blas, stream_);
     }
     if (job_.packed && call_.y) {
       const Index width = network_.width(network_.levels());
-      copier().add_rows({call_.y, tape_.outputs.back(), width, Packed::target}).run(stream_);
+      copier().add_rows({call_.y, tape_.outputs.back(), width, Packed::target}).run();
     }
   }
 
  private:
-  Copier<S> copier() const { return {job_, tape_.schedule, call_.seed}; }
+  Copier<S> copier() const { return {job_, tape_.schedule, call_.seed, stream_}; }
 
-  void send_lengths() const {
+  bool is_fused(const Layer& layer) const {
+    return fuses_input(job_, &layer - network_.layers().data());
+  }
+  const S* input_of(Index level) const {
+    return tape_.inputs[level] ? tape_.inputs[level] : call_.x;
+  }
+
+  // Makes the schedule, puts x in place and saves what backward must see unchanged. With lengths
+  // from the host, that is usually one launch.
+  void start() const {
+    const Steps& steps = call_.steps;
+    Copier<S> copies = copier();
+    copies.add_host_numbers(host_numbers());
+    if (steps.device_lengths || job_.has_flags) {
+      copies.run();
+      const ScheduleInputs inputs{tape_.schedule, !steps.host_lengths.empty(), steps.device_lengths,
+                                  steps.mask, steps.reset};
+      launch(make_schedule, plain_grid(Index{job_.sequences} * kWarp), inputs, stream_);
+    }
+    if (tape_.inputs[0]) copies.add_rows(input_copy(0));
+    if (tape_.seed) copies.add_array(tape_.seed, call_.seed, 1);
+    for (std::size_t i = 0; job_.save && i < call_.layers.size(); ++i) {
+      const Layer& layer = network_.layers()[i];
+      const Weights<const S>& given = call_.layers[i].weights;
+      const auto& saved = tape_.layers[i];
+      copies.add_array(saved.w_ih, given.w_ih, layer.sums() * layer.inputs);
+      copies.add_array(saved.w_hh, given.w_hh, layer.sums() * layer.outputs);
+      if (layer.projects) copies.add_array(saved.w_hr, given.w_hr, layer.outputs * layer.units);
+    }
+    copies.run();
+  }
+
+  std::vector<int> host_numbers() const {
     std::vector<int> numbers = call_.steps.host_lengths;
     if (job_.packed) {  // The first rows follow the extents.
       numbers.push_back(0);
       for (const int length : call_.steps.host_lengths) numbers.push_back(numbers.back() + length);
     }
-    const Index count = numbers.size();
-    for (Index first = 0; first < count; first += HostNumbers::kMost) {
-      HostNumbers piece{tape_.schedule.extents + first,
-                        static_cast<int>(std::min<Index>(count - first, +HostNumbers::kMost)),
-                        {}};
-      std::copy_n(numbers.begin() + first, piece.count, piece.values);
-      launch(store_numbers, plain_grid(piece.count), piece, stream_);
-    }
+    return numbers;
   }
 
-  // Puts the level's input in place and, for training, copies its weights.
-  void prepare(Index level) const {
-    Copier<S> copies = copier();
-    const bool drops = job_.dropout.drops_input(level);
-    if (level == 0 ? tape_.inputs[0] != nullptr : drops) {
-      copies.add_rows({tape_.inputs[level], level == 0 ? call_.x : tape_.outputs[level - 1],
-                       network_.width(level),
-                       level == 0 && job_.packed ? Packed::source : Packed::neither, drops, level});
-    }
-    if (level == 0 && tape_.seed) copies.add_seed(tape_.seed);
-    const Range layers = layers_of(network_, level);
-    for (Index i = layers.begin; job_.save && i < layers.end; ++i) {
-      const Layer& layer = network_.layers()[i];
-      const Weights<const S>& given = call_.layers[i].weights;
-      const auto& saved = tape_.layers[i];
-      copies.add_weights(saved.w_ih, given.w_ih, layer.sums() * layer.inputs);
-      copies.add_weights(saved.w_hh, given.w_hh, layer.sums() * layer.outputs);
-      if (layer.projects) copies.add_weights(saved.w_hr, given.w_hr, layer.outputs * layer.units);
-    }
-    copies.run(stream_);
+  RowCopy<S> input_copy(Index level) const {
+    return {tape_.inputs[level],
+            level == 0 ? call_.x : tape_.outputs[level - 1],
+            network_.width(level),
+            level == 0 && job_.packed ? Packed::source : Packed::neither,
+            job_.dropout.drops_input(level),
+            level};
   }
 
-  void multiply_inputs(Index level, const Blas& blas) const {
-    const S* const input = tape_.inputs[level] ? tape_.inputs[level] : call_.x;
+  std::vector<bulk::Product<S>> products_of(Index level) const {
+    std::vector<bulk::Product<S>> products;
     const Range layers = layers_of(network_, level);
     for (Index i = layers.begin; i < layers.end; ++i) {
       const Layer& layer = network_.layers()[i];
-      blas.multiply(input_sums_[layer], operand(input, job_.rows, layer.inputs),
-                    operand(call_.layers[i].weights.w_ih, layer.sums(), layer.inputs).transpose());
+      if (is_fused(layer)) continue;
+      const int inputs = layer.inputs;
+      products.push_back(
+          {input_sums_[layer],
+           static_cast<int>(job_.rows),
+           static_cast<int>(layer.sums()),
+           bulk::Transposed::b,
+           {{{input_of(level), inputs}, {call_.layers[i].weights.w_ih, inputs}, inputs}}});
     }
+    return products;
   }
 
   ForwardArrays<S> arrays_of(Index index) const {
@@ -106,8 +126,8 @@ class Forward {
     return {tape_.recurrence(job_, layer, weights.w_hh, weights.w_hr, call_.seed),
             weights.b_ih,
             weights.b_hh,
-            input_sums_[layer],
-            tape_.inputs[layer.level] ? tape_.inputs[layer.level] : call_.x,
+            is_fused(layer) ? nullptr : input_sums_[layer],
+            input_of(layer.level),
             weights.w_ih,
             static_cast<int>(layer.inputs),
             initial.h,
@@ -127,8 +147,9 @@ class Forward {
   const ForwardCall<S>& call_;
   Stream stream_;
   Tape<S> tape_;
-  char* blas_workspace_;
+  BlasAccess<S> blas_;
   LevelScratch<S> input_sums_;
+  std::vector<ProductGroup<S>> products_;  // For each level.
   RecurrenceLauncher<S, ForwardLane> launcher_;
 };
 

@@ -2,6 +2,8 @@
 // needs.
 #pragma once
 
+#include <algorithm>
+#include <optional>
 #include <vector>
 
 #include "engine.h"
@@ -18,6 +20,13 @@ inline Range layers_of(const Network& network, Index level) {
     range.end += layer.level <= level;
   }
   return range;
+}
+
+// Whether a layer's recurrence multiplies its input by w_ih itself.
+inline bool fuses_input(const Job& job, Index layer) {
+  return std::any_of(job.launches.begin(), job.launches.end(), [&](const Launch& launch) {
+    return launch.plan.fuses_input && launch.layers.begin <= layer && layer < launch.layers.end;
+  });
 }
 
 // Null stands for what a call does not need.
@@ -87,16 +96,20 @@ struct Tape {
     outputs.assign(levels, nullptr);
     if (job.save || job.packed || job.dropout.drops_input(0))
       inputs[0] = take(arena, job.rows, network.width(0));
-    // A level's products have read its input before its recurrences write, so without a backward
-    // pass one array serves all.
-    S* const shared = !job.save && (levels > 1 || job.packed)
-                          ? take(arena, job.rows, network.widest_output())
-                          : nullptr;
+    // Without a backward pass, a level's output replaces its input, which its products have read by
+    // then. A recurrence that reads the input itself needs a second array.
+    std::optional<S*> current, spare;
+    const auto reused = [&](Index level) {
+      const Range range = layers_of(network, level);
+      if (fuses_input(job, range.begin) || fuses_input(job, range.end - 1)) current.swap(spare);
+      if (!current) current = take(arena, job.rows, network.widest_output());
+      return *current;
+    };
     for (Index level = 0; level < levels; ++level) {
       const auto fresh = [&] { return take(arena, job.rows, network.width(level + 1)); };
       const bool top = level + 1 == levels,
                  read_again = job.save && backward_reads_h(network, level);
-      if (!top || job.packed || read_again) outputs[level] = job.save ? fresh() : shared;
+      if (!top || job.packed || read_again) outputs[level] = job.save ? fresh() : reused(level);
       if (!top)
         inputs[level + 1] =
             read_again && job.dropout.drops_input(level + 1) ? fresh() : outputs[level];

@@ -1,8 +1,10 @@
-// The copies that surround a level's products, all in one launch.
+// The copies that surround the products, many to a launch.
 #pragma once
 
+#include "kernels/alignment.cuh"
 #include "kernels/masks.cuh"
 #include "kernels/schedule.cuh"
+#include "kernels/tasks.cuh"
 
 namespace fastrnn::cuda {
 
@@ -20,61 +22,118 @@ struct RowCopy {
   Index level = 0;
 };
 
-template <class T>
+template <class S>
 struct PlainCopy {
-  T* to;
-  const T* from;
+  // A thread has this many of the widest loads in flight.
+  static constexpr int kWidest = 16 / sizeof(S), kLoads = 4, kPerThread = kLoads * kWidest;
+  static constexpr Index kPerBlock = kPlainThreads * kPerThread;
+
+  S* to;
+  const S* from;  // Null for zeros.
   Index count;
+
+  // Shares the work among `threads`. `change(value, index)` gives what is stored.
+  template <class Change>
+  FASTRNN_DEVICE void run(int thread, int threads, Change change) const {
+    using Widest = Pack<S, kWidest>;
+    if (is_aligned_for<Widest>(to) && is_aligned_for<Widest>(from) && count % kWidest == 0) {
+      run_in_packs<kWidest>(thread, threads, change);
+    } else {
+      run_in_packs<1>(thread, threads, change);
+    }
+  }
+
+  FASTRNN_DEVICE void run(int thread, int threads) const {
+    run(thread, threads, [](S value, Index) { return value; });
+  }
+
+ private:
+  template <int kCount, class Change>
+  FASTRNN_DEVICE void run_in_packs(int thread, int threads, Change change) const {
+    using Values = Pack<S, kCount>;
+    const int step = threads * kCount;
+    for (Index first = thread * kCount; first < count; first += kLoads * step) {
+      Values loaded[kLoads] = {};
+      FASTRNN_UNROLL
+      for (int i = 0; i < kLoads; ++i) {
+        const Index at = first + i * step;
+        if (from && at < count) loaded[i] = *reinterpret_cast<const Values*>(from + at);
+      }
+      FASTRNN_UNROLL
+      for (int i = 0; i < kLoads; ++i) {
+        const Index at = first + i * step;
+        if (at >= count) break;
+        FASTRNN_UNROLL
+        for (int j = 0; j < kCount; ++j) loaded[i].values[j] = change(loaded[i].values[j], at + j);
+        *reinterpret_cast<Values*>(to + at) = loaded[i];
+      }
+    }
+  }
 };
 
-// The first row of the grid takes `rows` and the seed, and each further row one of `weights`.
+// They travel as a kernel's argument, which needs no wait and survives in a graph.
+struct HostNumbers {
+  static constexpr int kMost = 704;
+
+  int* to;
+  int count;
+  int values[kMost];
+};
+
+// The first `row_blocks` take `rows`, and the others `arrays`.
 template <class S>
 struct Copies {
-  static constexpr int kMostWeights = 6;
-
   Schedule schedule;
   DeviceDropout dropout;
   RowCopy<S> rows;
-  Index row_count;
+  int row_count, row_blocks;
   int threads_per_row;  // A power of two.
-  std::int64_t* saved_seed;
-  PlainCopy<S> weights[kMostWeights];
+  Tasks<PlainCopy<S>, 24> arrays;
+  HostNumbers numbers;  // Beside `rows`, they are none or all of the schedule's.
 };
 
 template <class S>
-FASTRNN_DEVICE void copy_row(const Copies<S>& all, int row, int first_column) {
+FASTRNN_DEVICE void copy_row(const Copies<S>& all, int row, int thread) {
   using Packed = typename RowCopy<S>::Packed;
-  const RowCopy<S>& copy = all.rows;
-  const Position position = all.schedule.position_of(row);
-  const int packed_row = copy.packed == Packed::neither ? row : all.schedule.packed_row(position);
-  const S* const from = copy.from + (copy.packed == Packed::source ? packed_row : row) * copy.width;
-  S* const to = copy.to + (copy.packed == Packed::target ? packed_row : row) * copy.width;
-  const auto fill = [&](auto value_at) {
-    for (Index i = first_column; i < copy.width; i += all.threads_per_row) to[i] = value_at(i);
+  const RowCopy<S>& rows = all.rows;
+  Schedule schedule = all.schedule;
+  if (all.numbers.count > 0) {  // Their copy in memory is still on its way.
+    schedule.extents = const_cast<int*>(all.numbers.values);
+    if (schedule.first_rows) schedule.first_rows = schedule.extents + schedule.sequences;
+  }
+  const Position position = schedule.position_of(row);
+  const int packed_row = rows.packed == Packed::neither ? row : schedule.packed_row(position);
+  const auto start = [&](Packed which) {
+    return (rows.packed == which ? packed_row : row) * rows.width;
   };
-  if (position.t >= all.schedule.extent(position.sequence) ||
-      !(all.schedule.flags_at(row) & kCounts))
-    return fill([](Index) { return S{}; });
-  if (!copy.drops) return fill([&](Index i) { return from[i]; });
-  const Masks masks = Masks::of_input(all.dropout.read(), copy.level);
+  const bool counts =
+      position.t < schedule.extent(position.sequence) && (schedule.flags_at(row) & kCounts);
+  const PlainCopy<S> copy{rows.to + start(Packed::target),
+                          counts ? rows.from + start(Packed::source) : nullptr, rows.width};
+  if (!rows.drops) return copy.run(thread, all.threads_per_row);
+  const Masks masks = Masks::of_input(all.dropout.read(), rows.level);
   const std::uint64_t key = masks.key(position.sequence, position.t);
-  fill([&](Index i) { return narrow<S>(widen(from[i]) * dropout_factor<Sum<S>>(masks, key, i)); });
+  copy.run(thread, all.threads_per_row, [&](S value, Index feature) {
+    return narrow<S>(widen(value) * dropout_factor<Sum<S>>(masks, key, feature));
+  });
 }
 
 template <class S>
 FASTRNN_KERNEL(kPlainThreads)
 copy_arrays(FASTRNN_ARGUMENT Copies<S> all) {
-  const Index thread = element_index(), threads = Index{block_count()} * kPlainThreads;
-  if (grid_row() > 0) {
-    const PlainCopy<S>& copy = all.weights[grid_row() - 1];
-    for (Index i = thread; i < copy.count; i += threads) copy.to[i] = copy.from[i];
-    return;
-  }
-  if (thread == 0 && all.saved_seed) *all.saved_seed = *all.dropout.seed;
-  const int per_block = kPlainThreads / all.threads_per_row;
-  for (Index row = Index{block_index()} * per_block + thread_index() / all.threads_per_row;
-       row < all.row_count; row += Index{block_count()} * per_block) {
-    copy_row(all, static_cast<int>(row), thread_index() % all.threads_per_row);
+  if (const Index i = element_index(); i < all.numbers.count)
+    all.numbers.to[i] = all.numbers.values[i];
+  if (block_index() < all.row_blocks) {
+    const Index row = Index{block_index()} * (kPlainThreads / all.threads_per_row) +
+                      thread_index() / all.threads_per_row;
+    if (row < all.row_count)
+      copy_row(all, static_cast<int>(row), thread_index() % all.threads_per_row);
+  } else if (all.arrays.has_block(block_index() - all.row_blocks)) {
+    const auto [array, block] = all.arrays.share_of(block_index() - all.row_blocks);
+    const Index first = block * array.kPerBlock, rest = array.count - first;
+    PlainCopy<S>{array.to + first, array.from + first,
+                 rest < array.kPerBlock ? rest : array.kPerBlock}
+        .run(thread_index(), kPlainThreads);
   }
 }
 

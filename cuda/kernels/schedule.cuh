@@ -2,6 +2,7 @@
 #pragma once
 
 #include "kernels/numbers.cuh"
+#include "platform/votes.cuh"
 #include "runtime.h"
 
 namespace fastrnn::cuda {
@@ -84,54 +85,56 @@ struct Schedule {
   }
 };
 
-// Numbers from the host travel as a kernel's argument, which needs no wait and survives in a graph.
-struct HostNumbers {
-  static constexpr int kMost = 960;
-
-  int* to;
-  int count;
-  int values[kMost];
-};
-
-static FASTRNN_KERNEL(kPlainThreads) store_numbers(FASTRNN_ARGUMENT HostNumbers numbers) {
-  const Index i = element_index();
-  if (i < numbers.count) numbers.to[i] = numbers.values[i];
-}
-
 struct ScheduleInputs {
   Schedule schedule;
-  bool has_extents;  // From `store_numbers`.
+  bool has_extents;  // From the host's lengths.
   const std::int64_t* lengths;
   const std::uint8_t *mask, *reset;  // [B, T]
 };
 
-// One thread for each sequence.
+// A warp writes the flags of a sequence's first `length` steps, and returns its extent. Each lane
+// takes one step at a time, and each word has a bit for each lane.
+FASTRNN_DEVICE int write_flags(const ScheduleInputs& given, int sequence, int length) {
+  const Schedule& schedule = given.schedule;
+  const auto flags_of = [&](Index t) -> std::uint8_t& {
+    return schedule.flags[schedule.first_row(sequence) + t * schedule.rows_per_step];
+  };
+  const auto first_of = [](std::uint32_t steps) { return steps & -steps; };
+  const int lane = thread_index() % kWarp;
+  int last_counted = -1;
+  bool reset_waits = false;
+  for (Index first = 0; first < length; first += kWarp) {
+    const Index t = first + lane, at = Index{sequence} * schedule.steps + t;
+    const bool counts = t < length && (!given.mask || given.mask[at]);
+    const std::uint32_t counted = lanes_where(counts);
+    const std::uint32_t resets =
+        lanes_where(t < length && given.reset && given.reset[at]) | reset_waits;
+    // The carry of an addition takes a reset over the steps that do not count.
+    const std::uint64_t carried = std::uint64_t{~counted} + (resets & ~counted);
+    const std::uint32_t restarts = (static_cast<std::uint32_t>(carried) | resets) & counted;
+    reset_waits = carried >> kWarp;
+    // In reverse, a step restarts if the next counted one does so going forward.
+    const Flags flags = kCounts | (restarts >> lane & 1 ? +kRestartsForward : 0) |
+                        (restarts & first_of(counted & ~1u << lane) ? +kRestartsReversed : 0);
+    if (t < length) flags_of(t) = counts ? flags : 0;
+    if ((restarts & first_of(counted)) && last_counted % kWarp == lane)
+      flags_of(last_counted) |= kRestartsReversed;
+    if (counted) last_counted = static_cast<int>(first) + last_lane_of(counted);
+  }
+  return last_counted + 1;
+}
+
+// One warp for each sequence.
 static FASTRNN_KERNEL(kPlainThreads) make_schedule(FASTRNN_ARGUMENT ScheduleInputs given) {
   const Schedule& schedule = given.schedule;
-  const Index sequence = element_index();
-  if (sequence >= schedule.sequences) return;
+  if (element_index() / kWarp >= schedule.sequences) return;
+  const int sequence = static_cast<int>(element_index() / kWarp);
   std::int64_t length = given.has_extents ? schedule.extents[sequence] : schedule.steps;
   if (given.lengths) length = given.lengths[sequence];
   const bool valid = length >= 0 && length <= schedule.steps;
-  if (!valid) length = schedule.steps;
-  if (schedule.flags) {
-    const Index first = sequence * schedule.steps;
-    std::uint8_t* const flags = schedule.flags + schedule.first_row(sequence);
-    const int stride = schedule.rows_per_step;
-    int last_counted = -1;
-    bool reset_waits = false;
-    for (int t = 0; t < length; ++t) {
-      const bool counts = !given.mask || given.mask[first + t];
-      reset_waits |= given.reset && given.reset[first + t];
-      flags[t * stride] = counts ? kCounts | reset_waits * kRestartsForward : 0;
-      if (!counts) continue;
-      if (reset_waits && last_counted >= 0) flags[last_counted * stride] |= kRestartsReversed;
-      reset_waits = false;
-      last_counted = t;
-    }
-    length = last_counted + 1;
-  }
-  schedule.extents[sequence] = valid ? static_cast<int>(length) : Schedule::kInvalid;
+  int extent = valid ? static_cast<int>(length) : schedule.steps;
+  if (schedule.flags) extent = write_flags(given, sequence, extent);
+  if (thread_index() % kWarp == 0) schedule.extents[sequence] = valid ? extent : Schedule::kInvalid;
 }
 
 }  // namespace fastrnn::cuda

@@ -22,11 +22,11 @@ template <class Term>
 FASTRNN_DEVICE void multiply_tile(float (&sums)[4], const std::uint32_t (&a)[4],
                                   const std::uint32_t (&b)[2]) {
   static_assert(kTensorCoresTake<Term>);
-#define FASTRNN_MMA(shape, type)                                                                   \
-  asm("mma.sync.aligned." shape ".row.col.f32." type "." type                                      \
-      ".f32 {%0, %1, %2, %3}, {%4, %5, %6, %7}, {%8, %9}, {%0, %1, %2, %3};" : "+f"(sums[0]),      \
-      "+f"(sums[1]), "+f"(sums[2]), "+f"(sums[3]) : "r"(a[0]), "r"(a[1]), "r"(a[2]), "r"(a[3]),    \
-      "r"(b[0]), "r"(b[1]))
+#define FASTRNN_MMA(shape, type)                                             \
+  asm("mma.sync.aligned." shape ".row.col.f32." type "." type                \
+      ".f32 {%0, %1, %2, %3}, {%4, %5, %6, %7}, {%8, %9}, {%0, %1, %2, %3};" \
+      : "+f"(sums[0]), "+f"(sums[1]), "+f"(sums[2]), "+f"(sums[3])           \
+      : "r"(a[0]), "r"(a[1]), "r"(a[2]), "r"(a[3]), "r"(b[0]), "r"(b[1]))
   if constexpr (std::is_same_v<Term, TensorFloat>) {
     FASTRNN_MMA("m16n8k8", "tf32");
   } else if constexpr (std::is_same_v<Term, BFloat16>) {
@@ -43,6 +43,31 @@ FASTRNN_DEVICE void multiply_tile(float (&sums)[4], const std::uint32_t (&a)[4],
     }
   }
 #undef FASTRNN_MMA
+}
+
+// Reads four 8 x 8 matrices of a half type from shared memory. Lane 8i + r points to row r of
+// matrix i, and each lane gets in words[i] the terms [g, 2c] and [g, 2c + 1] of that matrix or of
+// its transpose.
+template <bool kTransposed>
+FASTRNN_DEVICE void load_matrices(std::uint32_t (&words)[4], const void* row) {
+#define FASTRNN_LDMATRIX(option)                                                            \
+  asm volatile("ldmatrix.sync.aligned.m8n8.x4" option ".shared.b16 {%0, %1, %2, %3}, [%4];" \
+               : "=r"(words[0]), "=r"(words[1]), "=r"(words[2]), "=r"(words[3])             \
+               : "r"(shared_address(row))                                                   \
+               : "memory")
+  if constexpr (kTransposed) {
+    FASTRNN_LDMATRIX(".trans");
+  } else {
+    FASTRNN_LDMATRIX("");
+  }
+#undef FASTRNN_LDMATRIX
+}
+
+// A word of two adjacent bfloat16 terms, each rounded to the nearest. From sm_80 on.
+FASTRNN_DEVICE std::uint32_t bfloat16_pair(float first, float second) {
+  std::uint32_t word;
+  asm("cvt.rn.bf16x2.f32 %0, %1, %2;" : "=r"(word) : "f"(second), "f"(first));
+  return word;
 }
 
 }  // namespace fastrnn::cuda

@@ -7,6 +7,7 @@ import sys
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager, nullcontext
+from dataclasses import dataclass, field
 from operator import methodcaller
 from typing import Any
 
@@ -18,7 +19,7 @@ from .._layers import Array
 
 
 class DeviceArrays(ABC):
-    """The extension calls `empty`, `capsule` and `stream`, and reads `index` and `value_type`."""
+    """The extension uses `empty`, `blas_workspace`, `capsule`, `stream`, `index`, `value_type`."""
 
     converts = False
     capsule: Callable[[Array], Any]  # The array as DLPack, with no synchronisation.
@@ -27,6 +28,7 @@ class DeviceArrays(ABC):
         self.index, self.device = index, f"cuda:{index}"
         self.value_type = type_name
         self.state_type = "float64" if type_name == "float64" else "float32"
+        self._blas_is_set_up = False
 
     @abstractmethod
     def empty(self, shape: Sequence[int], type_name: str) -> Array: ...
@@ -61,6 +63,15 @@ class DeviceArrays(ABC):
 
     def scope(self) -> AbstractContextManager[Any]:
         return self._on_device()
+
+    def blas_workspace(self, size: int) -> Array:
+        """Only a call that uses cuBLAS asks for one."""
+        if not self._blas_is_set_up and self.is_capturing():
+            raise RuntimeError(
+                "this call would set up cuBLAS, which a graph cannot capture; call once before"
+            )
+        self._blas_is_set_up = True
+        return self.empty([size], "uint8")
 
     def _read_list(self, array: NumPyArray, name: str) -> Array:
         if self.is_capturing():
@@ -158,11 +169,20 @@ class TorchArrays(DeviceArrays):
         return self._torch.from_numpy(array).pin_memory().to(self._place, non_blocking=True)
 
 
+@dataclass
+class _Capture:
+    """A graph, and the memory that its replays use."""
+
+    graph: Any
+    arrays: list[Array] = field(default_factory=list)
+    blas_workspaces: dict[int, Array] = field(default_factory=dict)  # For each stream.
+
+
 class CuPyArrays(DeviceArrays):
     def __init__(self, index: int, type_name: str, watch_graph: Callable[[int, int], Any]) -> None:
         super().__init__(index, type_name)
         self._cupy, self._watch_graph = sys.modules["cupy"], watch_graph
-        self._captures: dict[int, tuple[Any, list[Array]]] = {}  # Each graph, and its memory.
+        self._captures: dict[int, _Capture] = {}
         self.capsule = methodcaller("__dlpack__", stream=-1)
         with self._on_device():
             self._draws = self._cupy.empty(1, "int64")  # Any start will do.
@@ -170,6 +190,15 @@ class CuPyArrays(DeviceArrays):
     def empty(self, shape: Sequence[int], type_name: str) -> Array:
         with self._on_device():
             return self._kept(self._cupy.empty(shape, type_name))
+
+    def blas_workspace(self, size: int) -> Array:
+        """A capture never frees memory, so the calls that follow each other in it share one."""
+        capture, stream = self._current_capture(), self.stream()
+        if capture is None:
+            return super().blas_workspace(size)
+        if stream not in capture.blas_workspaces:
+            capture.blas_workspaces[stream] = super().blas_workspace(size)
+        return capture.blas_workspaces[stream]
 
     def fresh_seed(self) -> Array:
         """CuPy's generators keep their place on the host, so replays are counted here."""
@@ -216,10 +245,16 @@ class CuPyArrays(DeviceArrays):
 
     def _kept(self, array: Array) -> Array:
         """CuPy would hand a graph's memory to other arrays, for each replay to overwrite."""
-        for capture_id, (graph, _) in self._captures.copy().items():
-            if not graph.exists:
-                self._captures.pop(capture_id, None)
-        if self.is_capturing():
-            graph = self._watch_graph(self.index, self.stream())
-            self._captures.setdefault(graph.capture_id, (graph, []))[1].append(array)
+        if capture := self._current_capture():
+            capture.arrays.append(array)
         return array
+
+    def _current_capture(self) -> _Capture | None:
+        """Also lets go of those whose graphs have been destroyed."""
+        for capture_id, capture in self._captures.copy().items():
+            if not capture.graph.exists:
+                self._captures.pop(capture_id, None)
+        if not self.is_capturing():
+            return None
+        graph = self._watch_graph(self.index, self.stream())
+        return self._captures.setdefault(graph.capture_id, _Capture(graph))
