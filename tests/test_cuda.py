@@ -106,6 +106,22 @@ def test_every_cell_and_option_in_one_stack(gpu, family, batch_first):
     assert_close(gpu.solve(problem), problem.exact())
 
 
+@pytest.mark.parametrize("batch_first", [False, True])
+def test_a_reset_waits_over_gaps_of_any_length(gpu, batch_first):
+    """A warp makes a sequence's flags 32 steps at a time."""
+    rng, shares = np.random.default_rng(0), np.repeat([0.02, 0.1, 0.5, 0.95], 3)
+    mask, reset = (
+        rng.random((100, 12)) < shares,
+        rng.random((100, 12)) < np.tile([0.02, 0.1, 0.5], 4),
+    )
+    if batch_first:
+        mask, reset = mask.T, reset.T
+    layer = Elman(np.float32([[1]]), np.float32([[1]]), activation="identity")
+    layers = fastrnn.Bidirectional(layer, layer)
+    problem = make_problem(layers, 100, 12, mask=mask, reset=reset, batch_first=batch_first)
+    assert_close(gpu.solve(problem), problem.exact())
+
+
 def test_a_projection_may_be_wider_than_its_layer(gpu):
     layer = fastrnn.LSTM.random(3, 4, proj_size=9, seed=0)
     problem = make_problem(layer, 4, 3, lengths=[4, 0, 2], recurrent_dropout=0.3)

@@ -155,3 +155,23 @@ def test_cupy_memory_lasts_as_long_as_the_graph_that_captured_it(monkeypatch):
     graphs[0].exists = False
     arrays.empty([1], "float32")
     assert [array() is not None for array in made] == [False, True, False, False]
+
+
+def test_the_calls_of_a_cupy_capture_share_a_workspace_for_each_stream(monkeypatch):
+    cupy = MagicMock(empty=np.empty)
+    monkeypatch.setitem(sys.modules, "cupy", cupy)
+    graph, stream = SimpleNamespace(capture_id=0, exists=True), cupy.cuda.get_current_stream()
+    arrays = CuPyArrays(0, "float32", lambda *_: graph)
+
+    def workspace(capturing, on_stream=1):
+        stream.is_capturing.return_value, stream.ptr = capturing, on_stream
+        return arrays.blas_workspace(8)
+
+    with pytest.raises(RuntimeError, match="call once before"):
+        workspace(True)
+    assert workspace(False) is not workspace(False)
+    shared = workspace(True)
+    assert workspace(True) is shared
+    assert workspace(True, on_stream=2) is not shared
+    graph = SimpleNamespace(capture_id=1, exists=True)
+    assert workspace(True) is not shared
