@@ -30,7 +30,7 @@ def write_chart(path: Path, setup: dict[str, str], results: Sequence[Result]) ->
         _draw_panel(axes, rows, compared)
     figure.supxlabel("speed relative to the best rival" if compared else "% of peak", size="medium")
     cpu = "{processor}, {instruction set}, {threads} threads".format_map(setup)
-    figure.suptitle(f"fastrnn on {cpu if results[0].peak_flops else setup['CUDA']}")
+    figure.suptitle(f"fastrnn on {cpu if results[0].peak_flops else setup['GPU']}")
     figure.savefig(path, dpi=120)
 
 

@@ -8,9 +8,9 @@ from collections.abc import Callable, Iterable, Iterator
 from importlib import import_module, util
 from typing import TypeVar, get_args
 
-from .. import get_num_threads, set_num_threads
+from .. import _cuda, get_num_threads, set_num_threads
 from .._command_line import UsageError
-from .._info import describe_setup
+from .._info import describe_setup, print_setup
 from . import options, report, rivals
 from .contender import Mode
 from .features import Figure
@@ -89,12 +89,15 @@ def _set_up(
     if uses_tensors or "torch" in names:
         import_module("torch").set_num_threads(threads)
     setup = describe_setup()
+    if arguments.device == "cuda":
+        setup["GPU"] = _cuda.find_gpu(0).name
     setup["rivals"] = ", ".join(f"{name} {rivals.version(name)}" for name in names) or "none"
     if arguments.random:
         setup["seed"] = str(arguments.seed)
     if arguments.between_ops:
         setup["calls"] = "between PyTorch operations"
-    print(*(f"{key}: {value}" for key, value in setup.items()), "", header, sep="\n")
+    print_setup(setup)
+    print(f"\n{header}")
     return setup
 
 

@@ -8,10 +8,11 @@ from dataclasses import replace
 
 import torch
 
+from .._check.libraries import TorchLibrary
 from .contender import Contender, Mode, check_agreement, fastrnn_contenders
+from .gpu_timing import as_graphs_too, time_on_gpu
 from .measure import Result
 from .modules import Form, fastrnn_module_contenders, module_contenders, tensor_maker
-from .timing import Call, time_in_rounds
 from .workloads import Problem
 
 _DEVICE = "cuda"
@@ -48,13 +49,12 @@ def _measure(
     problem: Problem, ours: Contender, rival: Contender, rounds: int, eager: bool
 ) -> Result:
     check_agreement(problem, ours.fetch(problem, ours.run()), rival, rival.run())
-    runs = {ours.name: ours.run, rival.name: rival.run}
+    runs, library = {ours.name: ours.run, rival.name: rival.run}, TorchLibrary()
     if problem.workload.dtype == "float32":
         runs[f"{rival.name} TF32"] = _tf32(True)(rival.run)
     if not eager:
-        graphs = {name: _captured(run) for name, run in runs.items()}
-        runs = graphs | {f"{name} eager": run for name, run in runs.items()}
-    times = time_in_rounds({name: _synchronised(run) for name, run in runs.items()}, rounds)
+        runs = as_graphs_too(runs, library)
+    times = time_on_gpu(runs, rounds, library)
     seconds, rivals = times.pop(ours.name), {rival.name: times.pop(rival.name)}
     return Result(problem.workload, ours.mode, seconds, rivals, others=times)
 
@@ -66,21 +66,3 @@ def _tf32(allowed: bool) -> Iterator[None]:
         yield
     finally:
         torch.backends.cudnn.allow_tf32 = usual
-
-
-def _captured(run: Call) -> Call:
-    side = torch.cuda.Stream()
-    side.wait_stream(torch.cuda.current_stream())
-    with torch.cuda.stream(side):  # Libraries set themselves up in their first calls.
-        for _ in range(3):
-            run()
-    torch.cuda.current_stream().wait_stream(side)
-    graph = torch.cuda.CUDAGraph()
-    with torch.cuda.graph(graph):
-        run()
-    replay: Call = graph.replay
-    return replay
-
-
-def _synchronised(run: Call) -> Call:
-    return lambda: (run(), torch.cuda.synchronize())

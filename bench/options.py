@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import argparse
-import os
 from dataclasses import replace
 from importlib import util
 from pathlib import Path
@@ -11,7 +10,8 @@ from typing import Any, get_args
 
 from .. import _cuda
 from .._arrays import FLOAT_TYPES
-from .._command_line import UsageError, at_least
+from .._check.libraries import TorchLibrary
+from .._command_line import UsageError, at_least, check_writable
 from . import rivals
 from .contender import Mode
 from .drawn import draw_workloads
@@ -79,8 +79,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def check(arguments: argparse.Namespace) -> None:
     """Finds now what would otherwise lose the results of a long run."""
     for path in filter(None, [arguments.json, arguments.chart]):
-        if path.is_dir() or not path.parent.is_dir() or not os.access(path.parent, os.W_OK):
-            raise UsageError(f"cannot write {path}; expected a file in a writable folder")
+        check_writable(path)
     if arguments.chart and arguments.chart.suffix.lower() not in (".png", ".svg", ".pdf"):
         raise UsageError(f"--chart is {arguments.chart}; expected a .png, .svg or .pdf file")
     if arguments.chart and not util.find_spec("matplotlib"):
@@ -97,8 +96,21 @@ def check(arguments: argparse.Namespace) -> None:
     if arguments.device == "cuda":
         if arguments.between_ops:
             raise UsageError("--between-ops is about the CPU's threads; expected --device cpu")
-        if (status := _cuda.status()).startswith(_cuda.UNAVAILABLE):
-            raise UsageError(f"CUDA is {status}")
+        _check_gpu()
+
+
+def _check_gpu() -> None:
+    """The benchmark runs on the first GPU."""
+    try:
+        gpu = _cuda.find_gpu(0)
+        if gpu.obstacle:
+            raise UsageError(str(gpu))
+    except RuntimeError as error:
+        raise UsageError(f"CUDA is not available: {error}") from None
+    try:
+        TorchLibrary().select()
+    except RuntimeError as error:
+        raise UsageError(f"--device cuda compares with PyTorch's cuDNN, but {error}") from None
 
 
 def choose_workloads(arguments: argparse.Namespace) -> list[Workload]:

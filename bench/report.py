@@ -7,7 +7,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import asdict
 from pathlib import Path
 from statistics import geometric_mean, median
-from typing import get_args
+from typing import Any, get_args
 
 from .contender import Mode
 from .features import Figure
@@ -23,12 +23,12 @@ FIGURE_HEADER = _FIGURE_ROW.format("quantity", "measured", "target", "", "T,B,I,
 _WORST_ROWS = 10
 
 
-def _number(value: float) -> str:
+def format_number(value: float) -> str:
     return f"{value:.0f}" if abs(value) >= 99.95 else f"{value:#.3g}"
 
 
 def _list_values(values: dict[str, float], factor: float = 1e3) -> str:
-    return ", ".join(f"{name} {_number(factor * value)}" for name, value in values.items())
+    return ", ".join(f"{name} {format_number(factor * value)}" for name, value in values.items())
 
 
 def _with_details(row: str, details: dict[str, str]) -> str:
@@ -40,8 +40,8 @@ def _bare_row(result: Result) -> str:
     return _ROW.format(
         result.workload.name,
         result.mode,
-        _number(1e3 * result.seconds),
-        _number(1e3 * result.rivals[rival]) if rival else "-",
+        format_number(1e3 * result.seconds),
+        format_number(1e3 * result.rivals[rival]) if rival else "-",
         rival or "-",
         f"{result.ratio:.2f}x" if rival else "-",
         f"{result.share_of_peak:.0%}" if result.share_of_peak else "-",
@@ -62,7 +62,7 @@ def table_row(result: Result, verbose: bool) -> str:
 def figure_row(figure: Figure) -> str:
     row = _FIGURE_ROW.format(
         figure.quantity,
-        f"{_number(figure.value)}{figure.unit}",
+        f"{format_number(figure.value)}{figure.unit}",
         f"{'>=' if figure.higher_is_better else '<='} {figure.target}{figure.unit}",
         "met" if figure.met else "missed",
         figure.workload.describe(),
@@ -104,9 +104,11 @@ def _summarise(results: Sequence[Result]) -> str:
     )
 
 
-def write_json(path: Path, setup: dict[str, str], results: Sequence[Result | Figure]) -> None:
+def as_record(result: Result | Figure) -> dict[str, Any]:
     derived = ("best_rival", "ratio", "share_of_peak", "met")
-    rows = [
-        asdict(r) | {key: getattr(r, key) for key in derived if hasattr(r, key)} for r in results
-    ]
+    return asdict(result) | {key: getattr(result, key) for key in derived if hasattr(result, key)}
+
+
+def write_json(path: Path, setup: dict[str, str], results: Sequence[Result | Figure]) -> None:
+    rows = list(map(as_record, results))
     path.write_text(json.dumps({"setup": setup, "results": rows}, indent=2) + "\n", "utf-8")

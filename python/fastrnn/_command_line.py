@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 import argparse
+import os
 from collections.abc import Callable
+from pathlib import Path
 
 
 class UsageError(Exception):
@@ -19,3 +21,10 @@ def at_least(least: int) -> Callable[[str], int]:
         return int(text)
 
     return parse
+
+
+def check_writable(path: Path) -> None:
+    """Finds now what would otherwise lose the results of a long run."""
+    changed = path if path.exists() else path.parent
+    if path.is_dir() or not path.parent.is_dir() or not os.access(changed, os.W_OK):
+        raise UsageError(f"cannot write {path}; expected a file in a writable folder")

@@ -18,14 +18,23 @@ def _processor() -> str:
     return model[1] if model else platform.machine()
 
 
-def describe_setup() -> dict[str, str]:
+def describe_host() -> dict[str, str]:
     return {
         "fastrnn": __version__,
         "processor": _processor(),
         "instruction set": backend.settings.isa.name,
         "threads": str(get_num_threads()),
-        "CUDA": cuda_status(),
     }
+
+
+def describe_setup() -> dict[str, str]:
+    return describe_host() | {"CUDA": cuda_status()}
+
+
+def print_setup(setup: dict[str, str]) -> None:
+    for key, value in setup.items():
+        for line in value.splitlines():
+            print(f"{key}: {line}")
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -33,5 +42,4 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(arguments: argparse.Namespace) -> None:
-    for key, value in describe_setup().items():
-        print(f"{key}: {value}")
+    print_setup(describe_setup())

@@ -2,14 +2,20 @@
 
 from __future__ import annotations
 
+import ctypes
+import os
+import sys
+from contextlib import suppress
+from dataclasses import dataclass
 from functools import cache
 from importlib import import_module
+from pathlib import Path
 from typing import Any
 
 from .._layers import Array
 from .arrays import CuPyArrays, DeviceArrays, TorchArrays
 
-UNAVAILABLE = "not available"
+_CUBLAS_12 = "libcublas.so.12"
 
 
 class UnavailableError(RuntimeError):
@@ -27,33 +33,77 @@ def extension() -> Any:
         ) from None
 
 
+def _driver_major() -> int:
+    """The newest major release of CUDA that the driver runs."""
+    version = ctypes.c_int()
+    ctypes.CDLL("libcuda.so.1").cuDriverGetVersion(ctypes.byref(version))
+    return version.value // 1000
+
+
+def _find_cublas_12() -> str:
+    """The copy that is loaded already, or else pip's, or else the system's."""
+    with suppress(OSError):
+        ctypes.CDLL(_CUBLAS_12, os.RTLD_NOLOAD)
+        return _CUBLAS_12
+    installed = (Path(folder, "nvidia/cublas/lib", _CUBLAS_12) for folder in sys.path)
+    return str(next(filter(Path.exists, installed), _CUBLAS_12))
+
+
 @cache
 def _extension_with_cublas() -> Any:
     module = extension()
+    remedy = "from fastrnn's source folder run: pip install '.[cuda]'"
     try:
-        pathfinder = import_module("cuda.pathfinder")
-        module.load_cublas(pathfinder.load_nvidia_dynamic_lib("cublas").abs_path)
-    except (ImportError, RuntimeError) as error:
-        raise UnavailableError(
-            f"cannot load cuBLAS ({error}); from fastrnn's source folder run: pip install '.[cuda]'"
-        ) from error
+        if _driver_major() >= 13:
+            path = import_module("cuda.pathfinder").load_nvidia_dynamic_lib("cublas").abs_path
+        else:  # The pathfinder would prefer cuBLAS 13, which cannot run on this driver.
+            remedy = "this driver is too old for cuBLAS 13, so run: pip install nvidia-cublas-cu12"
+            path = _find_cublas_12()
+        module.load_cublas(path)
+    except (ImportError, OSError, RuntimeError) as error:
+        raise UnavailableError(f"cannot load cuBLAS ({error}); {remedy}") from error
     return module
 
 
-def status() -> str:
+@dataclass(frozen=True)
+class Gpu:
+    index: int
+    name: str
+    obstacle: str | None  # Why the kernels cannot run on it, and what to do about that.
+
+    def __str__(self) -> str:
+        verdict = f"cannot be used: {self.obstacle}" if self.obstacle else "can be used"
+        return f"cuda:{self.index} ({self.name}) {verdict}"
+
+
+def find_gpu(index: int) -> Gpu:
+    name = extension().device_name(index)
     try:
-        names = [extension().device_name(index) for index in range(extension().device_count())]
+        extension().describe_device(index)  # Raises if the build has no code for it.
         _extension_with_cublas()
     except RuntimeError as error:
-        return f"{UNAVAILABLE}: {error}"
-    return ", ".join(names)
+        return Gpu(index, name, str(error))
+    return Gpu(index, name, None)
+
+
+def find_gpus() -> list[Gpu]:
+    """Raises RuntimeError if the build has no CUDA, or the machine no driver or no GPU."""
+    return [find_gpu(index) for index in range(extension().device_count())]
+
+
+def status() -> str:
+    """A line for each GPU."""
+    try:
+        return "\n".join(map(str, find_gpus()))
+    except RuntimeError as error:
+        return f"not available: {error}"
 
 
 class CudaBackend:
     """The kernels for one library, device and type."""
 
     def __init__(self, module: Any, arrays: DeviceArrays, settings: Any) -> None:
-        self._module, self.arrays, self._settings = module, arrays, settings
+        self._module, self.arrays, self.settings = module, arrays, settings
         self._has_run = False
 
     def forward(
@@ -65,7 +115,7 @@ class CudaBackend:
                 "call once before"
             )
         results: tuple[Any, Any, list[Any], Any] = self._module.forward(
-            self._settings, self.arrays, arguments, batch_first, sequences, save
+            self.settings, self.arrays, arguments, batch_first, sequences, save
         )
         self._has_run = True
         return results

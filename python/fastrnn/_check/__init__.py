@@ -1,0 +1,1 @@
+"""The test of an installation: `python -m fastrnn check`."""
