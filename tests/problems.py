@@ -1,79 +1,36 @@
-"""Seeded problems, and the element-by-element comparison of their results."""
+"""The seeded problems of `fastrnn check`, and drawn ones and PyTorch's twins besides.
+
+The tests, and the scripts that they run, take the imported names from here too.
+"""
+
+# ruff: noqa: F401
 
 import itertools
 import subprocess
 import sys
 import textwrap
-from dataclasses import dataclass, field, replace
 from unittest import mock
 
 import numpy as np
 
 import fastrnn
 from fastrnn import GRU, LSTM, Bidirectional, Elman, reference
-from fastrnn._layers import Cell
+from fastrnn._check.comparison import assert_identical, compare
+from fastrnn._check.problems import (
+    ACTIVATIONS,
+    GATED,
+    KINDS,
+    Problem,
+    convert,
+    make_problem,
+    mixed_stack,
+    named,
+    random_cell,
+    random_state,
+    width,
+)
 
-ACTIVATIONS = ["tanh", "relu", "sigmoid", "identity"]
-GATED = ["gru", "gru_reset_before", "lstm", "lstm_projected"]
-KINDS = ACTIVATIONS + GATED
 TORCH_KINDS = ["tanh", "relu", "gru", "lstm", "lstm_projected"]
-
-
-def random_cell(kind, inputs, outputs, **options):
-    """A layer of any kind. One that projects has three more units than outputs."""
-    if kind == "lstm_projected":
-        return LSTM.random(inputs, outputs + 3, proj_size=outputs, **options)
-    if kind == "lstm":
-        return LSTM.random(inputs, outputs, **options)
-    if kind in GATED:
-        return GRU.random(inputs, outputs, reset_after=kind == "gru", **options)
-    return Elman.random(inputs, outputs, activation=kind, **options)
-
-
-@dataclass
-class Problem:
-    x: object
-    layers: object
-    options: dict = field(default_factory=dict)  # For forward.
-    seeds: dict = field(default_factory=dict)  # For backward.
-
-    def solve(self, module=fastrnn):
-        """Every result of a forward and a backward pass, by name."""
-        out = module.forward(self.x, self.layers, **self.options)
-        grads = module.backward(out, **self.seeds)
-        return named(
-            y=out.y,
-            last=out.last,
-            state=out.state,
-            dx=grads.x,
-            dstate=grads.state,
-            dweights=fastrnn.parameters(grads.layers),
-        )
-
-    def exact(self):
-        layers = fastrnn.map_arrays(lambda array: np.asarray(array, np.float64), self.layers)
-        return replace(self, layers=layers).solve(reference)
-
-    def with_options(self, **options):
-        return replace(self, options=self.options | options)
-
-
-def named(**trees):
-    flat = {}
-    for name, tree in trees.items():
-        if isinstance(tree, list | tuple):
-            flat |= named(**{f"{name}[{i}]": item for i, item in enumerate(tree)})
-        elif tree is not None:
-            flat[name] = tree
-    return flat
-
-
-def convert(tree, f):
-    if isinstance(tree, dict):
-        return {key: convert(value, f) for key, value in tree.items()}
-    if isinstance(tree, list | tuple):
-        return [convert(item, f) for item in tree]
-    return f(tree) if isinstance(tree, np.ndarray) else tree
 
 
 def relative_error(array, exact):
@@ -81,15 +38,8 @@ def relative_error(array, exact):
 
 
 def assert_close(got, want):
-    """No element may be off by more than 64 roundings of its array's largest. NaN fails.
-
-    A sum can cancel to far less than its terms, which are about 1 in these problems.
-    """
-    assert got.keys() == want.keys()
-    for name, array in got.items():
-        assert array.shape == want[name].shape, name
-        bound = 64 * np.finfo(array.dtype).eps * np.abs(want[name]).max(initial=1)
-        np.testing.assert_allclose(array, want[name], 0, bound, equal_nan=False, err_msg=name)
+    """A small array's sums can all cancel to far less than their terms, which are about 1."""
+    compare(got, want, least_scale=1)
 
 
 def assert_as_accurate_as_pytorch(got, theirs, exact):
@@ -97,68 +47,6 @@ def assert_as_accurate_as_pytorch(got, theirs, exact):
     for name, array in got.items():
         allowed = max(4 * relative_error(theirs[name], exact[name]), 2 * np.finfo(np.float32).eps)
         assert relative_error(array, exact[name]) <= allowed, name
-
-
-def assert_identical(got, want):
-    assert got.keys() == want.keys()
-    for name, array in got.items():
-        assert np.isfinite(want[name]).all(), name
-        np.testing.assert_array_equal(array, want[name], err_msg=name, strict=True)
-
-
-def width(level):
-    if isinstance(level, Bidirectional):
-        return width(level.forward) + width(level.backward)
-    return level.w_hh.shape[1]
-
-
-def random_state(rng, layers, batch, dtype, missing=0.0):
-    if rng.random() < missing:
-        return None
-    if isinstance(layers, LSTM):
-        return [
-            None if rng.random() < missing else rng.standard_normal((batch, size)).astype(dtype)
-            for size in (width(layers), len(layers.w_hh) // 4)
-        ]
-    if isinstance(layers, Cell):
-        return rng.standard_normal((batch, width(layers))).astype(dtype)
-    parts = (layers.forward, layers.backward) if isinstance(layers, Bidirectional) else layers
-    return [random_state(rng, part, batch, dtype, missing) for part in parts]
-
-
-def make_problem(layers, steps, batch, seed=0, **options):
-    """A problem with a given state, and a gradient for every output."""
-    rng = np.random.default_rng(seed)
-    first = fastrnn.parameters(layers)[0]
-    outputs = width(layers[-1] if isinstance(layers, list) else layers)
-    axes = (batch, steps) if options.get("batch_first") else (steps, batch)
-
-    def normal(*shape):
-        return rng.standard_normal(shape).astype(first.dtype)
-
-    options.setdefault("state", random_state(rng, layers, batch, first.dtype))
-    seeds = {
-        "dy": normal(*axes, outputs),
-        "dlast": normal(batch, outputs),
-        "dstate": random_state(rng, layers, batch, first.dtype),
-    }
-    return Problem(normal(*axes, first.shape[1]), layers, options, seeds)
-
-
-def mixed_stack(dtype=np.float32):
-    """Every cell, chained layers, a change of direction and a bidirectional level, all odd."""
-
-    def layer(kind, inputs, units, **options):
-        return random_cell(kind, inputs, units, dtype=dtype, seed=units, **options)
-
-    return [
-        layer("tanh", 5, 37),
-        layer("sigmoid", 37, 18),
-        Bidirectional(layer("gru", 18, 21), layer("lstm", 18, 35)),
-        layer("lstm_projected", 56, 19, reverse=True),
-        Bidirectional(layer("identity", 19, 6), layer("gru_reset_before", 19, 17)),
-        layer("tanh", 23, 9, reverse=True),
-    ]
 
 
 def _draw_layers(rng, size, dtype):

@@ -67,6 +67,12 @@ def test_the_commands_run(install, source):
     assert re.search(r"toy.*\d", bench)
 
 
+def test_the_check_passes_with_numpy_alone(install):
+    printed = install("wheel").run("fastrnn", "check")
+    assert re.search(r"cpu: (\d+) of \1 cases passed", printed)
+    assert re.search(r"cuda\S* NOT CHECKED", printed)
+
+
 def test_the_wheel_is_portable(install):
     assert "manylinux" in WHEEL.name
     script = "import fastrnn; print(open('/proc/self/maps').read())"

@@ -1,0 +1,116 @@
+"""The cases for the processor: each instruction set, type, cell and kind of plan."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator
+from functools import cache, partial
+from itertools import product
+from typing import Any
+
+import numpy as np
+
+from .. import _cpu, _native
+from .libraries import Library
+from .problems import KINDS, general_problem, make_problem, mixed_stack, ragged_problem, random_cell
+from .trial import Trial
+from .worker import Job
+
+PLANS: dict[str, dict[str, Any]] = {
+    "planned": {},
+    "packed": {"pack": True},
+    "unpacked": {"pack": False},
+    "one run a block": {"group_size": 1, "block_rows": 1},
+    "small blocks": {"group_size": 7, "block_rows": 19, "prefetch": True},
+    "batch over 2": {"teams": 2, "members": 1},
+    "batch over 5": {"teams": 5, "members": 1, "group_size": 3},
+    "units over 2": {"teams": 1, "members": 2, "pack": True, "prefetch": True},
+    "units over 3": {"teams": 1, "members": 3, "block_rows": 11, "pack": False},
+    "both over 6": {"teams": 3, "members": 2, "group_size": 4, "block_rows": 9},
+    "relay of 3": {"teams": 1, "members": 3, "relay": True, "block_rows": 2},
+    "2 relays": {"teams": 2, "members": 2, "relay": True, "group_size": 3, "block_rows": 7},
+}
+
+_NUMPY = Library()
+
+
+def list_jobs() -> Iterator[Job]:
+    for isa, type_name in product(_native.supported_isas(), _NUMPY.types):
+        for name, plan, check in _list_checks(isa, type_name):
+            yield Job(f"{isa.name} {type_name} {name}, {plan}", partial(_run, isa, plan, check))
+    threads = _cpu.get_num_threads()
+    for kind, batch in product(["tanh", "gru", "lstm"], [1, 130]):
+        name = f"{_cpu.backend.settings.isa.name} float32 {kind}, batch of {batch}"
+        yield Job(f"{name}, on up to {threads} threads", partial(_check_all_threads, kind, batch))
+
+
+def _list_checks(
+    isa: _native.Isa, type_name: str
+) -> Iterator[tuple[str, str, Callable[[], float]]]:
+    # Half types are converted at the ends of a call, and between those they are float32.
+    is_half = type_name == "float16"
+    for kind, plan in product(KINDS, ["planned"] if is_half else PLANS):
+        yield kind, plan, partial(_check_cell, kind, type_name)
+    for kind, plan in product(KINDS, ["planned", "units over 2"]):
+        yield f"{kind} Stream", plan, partial(_check_stream, kind, type_name)
+    if is_half:
+        return
+    for plan in PLANS:
+        yield "stack of every cell", plan, partial(_check_stack, type_name)
+    lanes = (16 << isa.value) // np.dtype(type_name).itemsize
+    for vectors, plan in product(range(1, 10), ["packed", "unpacked"]):
+        yield f"tiles of {vectors} vectors", plan, partial(_check_tiles, vectors * lanes, type_name)
+
+
+def _run(isa: _native.Isa, plan: str, check: Callable[[], float]) -> float:
+    usual, choices = _cpu.backend.settings, PLANS[plan]
+    _cpu.set_num_threads(choices.get("teams", 1) * choices.get("members", 1))
+    _cpu.backend.configure(_native.Settings(isa=isa, **choices))
+    try:
+        return check()
+    finally:
+        _cpu.backend.configure(usual)
+        _cpu.set_num_threads(None)
+
+
+def _check_cell(kind: str, type_name: str) -> float:
+    return max(max(trial.train(), trial.infer()) for trial in _cell_trials(kind, type_name))
+
+
+def _check_stack(type_name: str) -> float:
+    trial = _stack_trial(type_name)
+    return max(trial.repeat(), trial.infer())
+
+
+def _check_all_threads(kind: str, batch: int) -> float:
+    """Large enough for the planner to share it among many cores."""
+    layer = random_cell(kind, 70, 300, dtype=np.float64, seed=0)
+    return Trial(ragged_problem(layer, 30, batch), _NUMPY, "float32").repeat()
+
+
+def _check_stream(kind: str, type_name: str) -> float:
+    layer = random_cell(kind, 7, 37, dtype=np.float64, seed=0)
+    return max(Trial(make_problem(layer, 5, b), _NUMPY, type_name).stream() for b in (1, 7))
+
+
+def _check_tiles(columns: int, type_name: str) -> float:
+    """Each height and width of a tile is compiled by itself."""
+    errors = []
+    # The batch shrinks by one at each step. Units are the rows of the weights' gradients.
+    for units, batch in [(max(columns - 1, 2), 14), *((units, 4) for units in range(7, 13))]:
+        layer = random_cell("tanh", columns, units, dtype=np.float64, seed=0)
+        layer.w_ih *= (units / columns) ** 0.5  # A saturated tanh has no digits in its gradient.
+        errors.append(Trial(ragged_problem(layer, batch, batch), _NUMPY, type_name).train())
+    return max(errors)
+
+
+@cache  # The reference takes far longer than the kernels, so the plans share its results.
+def _cell_trials(kind: str, type_name: str) -> list[Trial]:
+    layer = random_cell(kind, 19, 53, dtype=np.float64, seed=0)
+    # Few steps, because threads that outnumber the cores take milliseconds to meet at each.
+    problems = ragged_problem(layer, 4, 15), general_problem(layer, 4, 9), make_problem(layer, 5, 1)
+    return [Trial(problem, _NUMPY, type_name) for problem in problems]
+
+
+@cache
+def _stack_trial(type_name: str) -> Trial:
+    return Trial(general_problem(mixed_stack(np.float64), 6, 11), _NUMPY, type_name)
