@@ -87,7 +87,7 @@ void Blas::multiply(void* c, Type type, Index element_bytes, const Operand& a, c
                     bool accumulate) const {
   const Index rows = a.height(), depth = a.width(), columns = b.width();
   if (rows == 0 || depth == 0)
-    return clear(c, accumulate ? 0 : rows * columns * element_bytes, stream_);
+    return fill(c, 0, accumulate ? 0 : rows * columns * element_bytes, stream_);
   const auto call = [&](auto one, int compute_type) {
     const decltype(one) kept = accumulate;
     // cuBLAS is column-major, so it sees each matrix transposed and computes c' = b' * a'.

@@ -53,6 +53,7 @@ constexpr CellShape cell_of(Form form) {
 enum class Pass { plain, plain_fused, general, general_fused, backward };
 
 constexpr int kMostFusedInputs = 4;
+constexpr int kWeightRun = 4;  // The most adjacent weights that a thread loads at once.
 
 // The first two keep w_hh on the chip for the whole sequence.
 enum class Family {

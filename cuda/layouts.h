@@ -89,11 +89,12 @@ struct TensorLayout : Layout {
     threads = kWarps * kWarp;
     lanes = std::max(units / kWarp, 1);
     message_bytes = kTileSequences * operands * width * element_bytes;
-    // Several tiles of weights share each operand, if every warp then has a load of its own. That
-    // leaves more partial sums to add up, which pays if operands come from afar or must be split.
+    // Several tiles of weights share each operand. That leaves more partial sums to add up, which
+    // pays if operands come from afar or must be split.
+    const bool shares_widely = link == Link::l2 || element_bytes == 4;
+    unit_tiles = std::min(sums > 1 ? 1 : shares_widely ? 4 : 2, units / 16);
     const int loads = message_bytes / (kWarp * kQuadBytes);
-    unit_tiles = std::min({sums > 1 ? 1 : link == Link::l2 || element_bytes == 4 ? 4 : 2, units / 16, loads * units / 16 / kWarps});
-    splits = kWarps * unit_tiles * 16 / units;
+    while (loads % (splits = kWarps * unit_tiles * 16 / units) != 0) unit_tiles /= 2;
     hold_weights(element_bytes, 136);
     // With one barrier in a turn, a warp can be a turn ahead of another.
     sum_copies = link == Link::block ? 1 : 2;

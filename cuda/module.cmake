@@ -37,6 +37,7 @@ endfunction()
 
 add_cuda_objects(cuda_host
   ${cuda_folder}/blas.cpp
+  ${cuda_folder}/cost_model.cpp
   ${cuda_folder}/plan.cpp
   ${cuda_folder}/platform/runtime.cu
   ${PROJECT_SOURCE_DIR}/csrc/network.cpp)

@@ -91,11 +91,12 @@ class Gpu:
             self.monkeypatch.setattr(_kernels, "bridge_for", bridge_for)
             self.monkeypatch.setattr(_modules, "run_directly", lambda *_: None)
 
-    def force(self, family=None, link=None, kernel=None, multiprocessors=None):
+    def force(self, family=None, link=None, kernel=None, tiles=None, multiprocessors=None):
         overrides = {
             "family": family and getattr(self.module.Family, family),
             "link": link and getattr(self.module.Link, link),
             "kernel": kernel,
+            "tiles": tiles,
         }
         device = self.module.describe_device(0)
         device.multiprocessors = min(device.multiprocessors, multiprocessors or math.inf)

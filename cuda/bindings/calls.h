@@ -83,7 +83,7 @@ py::tuple forward(const Settings& settings, const DeviceArrays& arrays, const Ar
     return sizes;
   };
   const auto read_layer = [&](const Layer& layer, const LayerObjects& given) {
-    require(kMostKept * layer.units <= kLargestAxis && layer.outputs <= kLargestAxis / 2, "w_hh");
+    require(std::max(kMostKept * layer.units, 2 * layer.outputs) <= kLargestAxis / 8, "w_hh");
     require(layer.inputs <= kLargestAxis, "w_ih");
     call.layers.push_back(
         {{arrays.read<S>(given.w_ih, {layer.sums(), layer.inputs}, "w_ih"),
@@ -99,7 +99,7 @@ py::tuple forward(const Settings& settings, const DeviceArrays& arrays, const Ar
           save,           arrays.index(),
           settings.device};
   job.launches =
-      plan_launches(job.network, job.sequences, sizeof(S), settings.device, settings.overrides);
+      plan_launches(job.network, job.steps, job.sequences, kTypeOf<S>, save, settings.device, settings.overrides);
 
   const Index outputs = job.network.width(job.network.levels());
   const py::object y =

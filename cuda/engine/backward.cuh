@@ -3,6 +3,7 @@
 #pragma once
 
 #include <algorithm>
+#include <numeric>
 #include <vector>
 
 #include "engine/blas_access.cuh"
@@ -30,8 +31,9 @@ class Backward {
   void run() const {
     const Blas blas = blas_.open(job_, stream_);
     const S* dy = call_.dy;
-    if (dy && job_.packed) {
-      copy_rows({between_levels_, dy, network_.width(network_.levels()), Packed::source});
+    if (copies_dy()) {
+      copy_rows({between_levels_, dy, network_.width(network_.levels()),
+                 job_.packed ? Packed::source : Packed::neither});
       dy = between_levels_;
     }
     Adder<S> adder(stream_);
@@ -58,6 +60,13 @@ class Backward {
 
   static Index bias_columns(const Layer& layer) { return layer.sum_gradients() * layer.units; }
 
+  // A thread reads as many adjacent elements as divide a row, so they must be aligned.
+  bool copies_dy() const {
+    const Index row_bytes = network_.width(network_.levels()) * sizeof(S);
+    const auto address = reinterpret_cast<std::uintptr_t>(call_.dy);
+    return call_.dy && (job_.packed || address % std::gcd(row_bytes, kQuadBytes) != 0);
+  }
+
   void lay_out(Arena& arena) {
     const Index rows = job_.rows;
     dsums_.lay_out(arena, network_,
@@ -72,7 +81,7 @@ class Backward {
     for (const Layer& layer : network_.layers())
       bias_sums_.push_back(arena.take_matrix<double>(job_.sequences, bias_columns(layer)));
     const Index width = job_.packed             ? network_.widest()
-                        : network_.levels() > 1 ? network_.widest_output()
+                        : network_.levels() > 1 || copies_dy() ? network_.widest_output()
                                                 : 0;
     between_levels_ = arena.take_matrix<S>(rows, width).data;
     launcher_.lay_out(arena, job_);
@@ -200,7 +209,7 @@ class Backward {
   std::vector<ProductGroup<S>> products_;  // For each level.
   float* pieces_;
   bool levels_share_pieces_;
-  RecurrenceLauncher<S, BackwardLane> launcher_;
+  RecurrenceLauncher<S, Pass::backward> launcher_;
 };
 
 }  // namespace fastrnn::cuda

@@ -26,6 +26,7 @@ class Forward {
       input_sums_.lay_out(arena, network_, [&](const Layer& layer) {
         return is_fused(layer) ? 0 : checked_size(job.rows, layer.sums());
       });
+      lay_out_w_hh(arena);
       launcher_.lay_out(arena, job);
     });
     bool products_use_blas = false;
@@ -52,10 +53,22 @@ class Forward {
   Copier<S> copier() const { return {job_, tape_.schedule, call_.seed, stream_}; }
 
   bool is_fused(const Layer& layer) const {
-    return fuses_input(job_, &layer - network_.layers().data());
+    return forward_plan_of(job_, &layer - network_.layers().data()).fuses_input;
   }
   const S* input_of(Index level) const {
     return tape_.inputs[level] ? tape_.inputs[level] : call_.x;
+  }
+
+  // Training has its copy on the tape. Inference needs one only if a persistent kernel cannot read
+  // the caller's rows in whole runs.
+  void lay_out_w_hh(Arena& arena) {
+    w_hh_copies_.clear();
+    for (std::size_t i = 0; i < call_.layers.size(); ++i) {
+      const Layer& layer = network_.layers()[i];
+      const auto first = reinterpret_cast<std::uintptr_t>(call_.layers[i].weights.w_hh) / sizeof(S);
+      const bool is_ragged = forward_plan_of(job_, i).kernel && (first | layer.outputs) % kWeightRun != 0;
+      w_hh_copies_.push_back(!job_.save && is_ragged ? take_padded_w_hh<S>(arena, layer) : tape_.layers[i].w_hh);
+    }
   }
 
   // Makes the schedule, puts x in place and saves what backward must see unchanged. With lengths
@@ -72,12 +85,13 @@ class Forward {
     }
     if (tape_.inputs[0]) copies.add_rows(input_copy(0));
     if (tape_.seed) copies.add_array(tape_.seed, call_.seed, 1);
-    for (std::size_t i = 0; job_.save && i < call_.layers.size(); ++i) {
+    for (std::size_t i = 0; i < call_.layers.size(); ++i) {
       const Layer& layer = network_.layers()[i];
       const Weights<const S>& given = call_.layers[i].weights;
       const auto& saved = tape_.layers[i];
+      if (w_hh_copies_[i]) copies.add_matrix(w_hh_copies_[i], given.w_hh, layer.sums(), layer.outputs);
+      if (!job_.save) continue;
       copies.add_array(saved.w_ih, given.w_ih, layer.sums() * layer.inputs);
-      copies.add_array(saved.w_hh, given.w_hh, layer.sums() * layer.outputs);
       if (layer.projects) copies.add_array(saved.w_hr, given.w_hr, layer.outputs * layer.units);
     }
     copies.run();
@@ -123,7 +137,8 @@ class Forward {
     const auto& [weights, initial, final] = call_.layers[index];
     const auto& saved = tape_.layers[index];
     const bool top = layer.level + 1 == network_.levels();
-    return {tape_.recurrence(job_, layer, weights.w_hh, weights.w_hr, call_.seed),
+    const Matrix<const S> given{weights.w_hh, layer.outputs}, copy = w_hh_copies_[index];
+    return {tape_.recurrence(job_, layer, copy ? copy : given, weights.w_hr, call_.seed),
             weights.b_ih,
             weights.b_hh,
             is_fused(layer) ? nullptr : input_sums_[layer],
@@ -149,8 +164,9 @@ class Forward {
   Tape<S> tape_;
   BlasAccess<S> blas_;
   LevelScratch<S> input_sums_;
+  std::vector<Matrix<S>> w_hh_copies_;  // For each layer, or null.
   std::vector<ProductGroup<S>> products_;  // For each level.
-  RecurrenceLauncher<S, ForwardLane> launcher_;
+  RecurrenceLauncher<S, Pass::general> launcher_;
 };
 
 }  // namespace fastrnn::cuda

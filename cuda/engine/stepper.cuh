@@ -43,9 +43,9 @@ class Stepper {
     // Forward, the outer product leads from outputs to units and the inner one back again.
     const int from = Lane::kBackward ? layer.units : layer.outputs;
     const int to = Lane::kBackward ? layer.outputs : layer.units;
-    const Operand outer = operand(layer.w_hh, rows, layer.outputs);
-    const Operand inner = operand(Cell::kProjects ? layer.w_hr : layer.w_hh + rows * layer.outputs,
-                                  layer.outputs, layer.units);
+    const Matrix<const S> w_hh{layer.w_hh, layer.w_hh_stride}, w_hr{layer.w_hr, layer.units};
+    const Operand outer = operand(w_hh, rows, layer.outputs);
+    const Operand inner = operand(Cell::kProjects ? w_hr : w_hh.from(rows), layer.outputs, layer.units);
     OneStep<Lane> one{layer,
                       std::max(from, to),
                       reinterpret_cast<typename Lane::Carried*>(carried_),

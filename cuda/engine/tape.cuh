@@ -22,18 +22,23 @@ inline Range layers_of(const Network& network, Index level) {
   return range;
 }
 
-// Whether a layer's recurrence multiplies its input by w_ih itself.
-inline bool fuses_input(const Job& job, Index layer) {
-  return std::any_of(job.launches.begin(), job.launches.end(), [&](const Launch& launch) {
-    return launch.plan.fuses_input && launch.layers.begin <= layer && layer < launch.layers.end;
-  });
+inline const Plan& forward_plan_of(const Job& job, Index layer) {
+  const auto has_layer = [&](const Launch& launch) { return layer < launch.layers.end; };
+  return std::find_if(job.launches.begin(), job.launches.end(), has_layer)->plan;
+}
+
+// Room for w_hh in the form that the persistent kernels read.
+template <class S>
+Matrix<S> take_padded_w_hh(Arena& arena, const Layer& layer) {
+  return arena.take_matrix<S>(layer.sums(), round_up(layer.outputs, kWeightRun));
 }
 
 // Null stands for what a call does not need.
 template <class S>
 struct Tape {
   struct SavedLayer {
-    S *w_ih, *w_hh, *w_hr;
+    S *w_ih, *w_hr;
+    Matrix<S> w_hh;
     S *previous_h, *inner_operands;
     Sum<S>* kept;
   };
@@ -61,15 +66,15 @@ struct Tape {
     for (std::size_t i = 0; job.save && i < layers.size(); ++i) {
       const Layer& layer = job.network.layers()[i];
       layers[i] = {take(arena, layer.sums(), layer.inputs),
-                   take(arena, layer.sums(), layer.outputs),
                    take(arena, layer.projects * layer.outputs, layer.units),
+                   take_padded_w_hh<S>(arena, layer),
                    take(arena, job.rows, layer.outputs),
                    take(arena, job.rows, layer.has_inner_product() * layer.units),
                    arena.take_matrix<Sum<S>>(job.rows, layer.cell.kept * layer.units).data};
     }
   }
 
-  Recurrence<S> recurrence(const Job& job, const Layer& layer, const S* w_hh, const S* w_hr,
+  Recurrence<S> recurrence(const Job& job, const Layer& layer, Matrix<const S> w_hh, const S* w_hr,
                            const std::int64_t* device_seed) const {
     return {schedule,
             {job.dropout, device_seed},
@@ -80,8 +85,9 @@ struct Tape {
             layer.kind,
             layer.reverse,
             layer.reverse ? kRestartsReversed : kRestartsForward,
-            w_hh,
-            w_hr};
+            w_hh.data,
+            w_hr,
+            static_cast<int>(w_hh.stride)};
   }
 
  private:
@@ -101,7 +107,7 @@ struct Tape {
     std::optional<S*> current, spare;
     const auto reused = [&](Index level) {
       const Range range = layers_of(network, level);
-      if (fuses_input(job, range.begin) || fuses_input(job, range.end - 1)) current.swap(spare);
+      if (forward_plan_of(job, range.begin).fuses_input || forward_plan_of(job, range.end - 1).fuses_input) current.swap(spare);
       if (!current) current = take(arena, job.rows, network.widest_output());
       return *current;
     };

@@ -71,9 +71,29 @@ struct PlainCopy {
   }
 };
 
+// Of an array whose rows become longer by zeros, if `stride` is more than `width`.
+template <class S>
+struct ArrayCopy : PlainCopy<S> {
+  unsigned width, stride;
+
+  FASTRNN_DEVICE void run_block(int block) const {
+    constexpr Index kPerBlock = PlainCopy<S>::kPerBlock;
+    const Index first = block * kPerBlock, rest = this->count - first;
+    PlainCopy<S> share{this->to + first, this->from + first, rest < kPerBlock ? rest : kPerBlock};
+    if (width == stride) return share.run(thread_index(), kPlainThreads);
+    const S* const first_row = this->from + first / stride * width;
+    const unsigned skipped = first % stride;
+    share.from = nullptr;
+    share.run(thread_index(), kPlainThreads, [&](S zero, unsigned i) {
+      const unsigned row = (skipped + i) / stride, column = (skipped + i) % stride;
+      return column < width ? first_row[row * width + column] : zero;
+    });
+  }
+};
+
 // They travel as a kernel's argument, which needs no wait and survives in a graph.
 struct HostNumbers {
-  static constexpr int kMost = 704;
+  static constexpr int kMost = 640;
 
   int* to;
   int count;
@@ -88,7 +108,7 @@ struct Copies {
   RowCopy<S> rows;
   int row_count, row_blocks;
   int threads_per_row;  // A power of two.
-  Tasks<PlainCopy<S>, 24> arrays;
+  Tasks<ArrayCopy<S>, 24> arrays;
   HostNumbers numbers;  // Beside `rows`, they are none or all of the schedule's.
 };
 
@@ -130,10 +150,7 @@ copy_arrays(FASTRNN_ARGUMENT Copies<S> all) {
       copy_row(all, static_cast<int>(row), thread_index() % all.threads_per_row);
   } else if (all.arrays.has_block(block_index() - all.row_blocks)) {
     const auto [array, block] = all.arrays.share_of(block_index() - all.row_blocks);
-    const Index first = block * array.kPerBlock, rest = array.count - first;
-    PlainCopy<S>{array.to + first, array.from + first,
-                 rest < array.kPerBlock ? rest : array.kPerBlock}
-        .run(thread_index(), kPlainThreads);
+    array.run_block(block);
   }
 }
 

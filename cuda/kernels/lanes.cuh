@@ -57,6 +57,7 @@ struct Recurrence {
   bool reverse;
   Flags restart_flag;  // The one for its direction.
   const S *w_hh, *w_hr;
+  int w_hh_stride;  // For a persistent kernel, rows are aligned and padded to `kWeightRun` values.
 
   // Plainly false for flags that are known to be just kCounts.
   FASTRNN_DEVICE bool restarts(Flags flags) const { return flags & ~kCounts & restart_flag; }

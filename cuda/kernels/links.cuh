@@ -90,23 +90,18 @@ class Mailbox {
     for (int i = 0; i < kCount; ++i) quads[i] = load_from_l2(from + i * kWarp);
   }
 
-  // Repeats that request until the whole warp has its words.
-  template <int kCount>
-  FASTRNN_DEVICE void await(unsigned post, int first, Quad (&quads)[kCount]) const {
-    while (in_any_lane(lacks_words(quads))) request(post, first, quads);
-  }
-
- private:
-  FASTRNN_DEVICE Quad* copy_of(unsigned post) const {
-    return all_ + std::uint64_t{index_ * kMailboxCopies + post % kMailboxCopies} * kQuads;
-  }
-
+  // Whether any lane of the warp must ask again.
   template <int kCount>
   static FASTRNN_DEVICE bool lacks_words(const Quad (&quads)[kCount]) {
     std::uint32_t largest = 0;
     FASTRNN_UNROLL
     for (int i = 0; i < kCount * 4; ++i) largest = max(largest, quads[i / 4].values[i % 4]);
-    return largest == kEmptyWord;
+    return in_any_lane(largest == kEmptyWord);
+  }
+
+ private:
+  FASTRNN_DEVICE Quad* copy_of(unsigned post) const {
+    return all_ + std::uint64_t{index_ * kMailboxCopies + post % kMailboxCopies} * kQuads;
   }
 
   Quad* all_;

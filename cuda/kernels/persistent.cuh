@@ -13,8 +13,8 @@ struct Level {
   Quad* mailboxes;  // For the L2 link.
   int tiles;
 
-  // Selects every word, which leaves them in uniform registers. With an index, they would be loaded
-  // again at each use.
+  // This block's layer. To select each word leaves it in a register. By an index, it would be
+  // loaded again at each use.
   FASTRNN_DEVICE Arrays own_layer() const {
     constexpr int kWords = sizeof(Arrays) / 8;
     std::uint64_t words[2][kWords];

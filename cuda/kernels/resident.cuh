@@ -5,50 +5,22 @@
 
 namespace fastrnn::cuda {
 
-// Reads patches of the matrix of a step's product, where [unit][source] is what the operand of
+// Reads a patch of the matrix of a step's product, where [unit][source] is what the operand of
 // `source` is multiplied by on its way to a sum of `unit`. Backward, that is w_hh transposed.
-template <class S, bool kBackward, bool kIsAligned>
-struct WeightReader {
-  const Recurrence<S>& layer;
-
-  // The patch starts at multiples of its sizes. It is zero past the last unit.
-  template <int kUnits, int kSources>
-  FASTRNN_DEVICE void read(S (&patch)[kUnits][kSources], int gate, int unit, int source) const {
-    constexpr int kRows = kBackward ? kSources : kUnits, kColumns = kBackward ? kUnits : kSources;
+// The patch starts at multiples of its sizes, which are at most `kWeightRun`. It is zero past the last unit.
+template <bool kBackward, class S, int kUnits, int kSources>
+FASTRNN_DEVICE void read_weights(S (&patch)[kUnits][kSources], const Recurrence<S>& layer, int gate,
+                                 int unit, int source) {
+  constexpr int kRows = kBackward ? kSources : kUnits, kColumns = kBackward ? kUnits : kSources;
+  const int first_row = kBackward ? source : unit, column = kBackward ? unit : source;
+  FASTRNN_UNROLL
+  for (int row = 0; row < kRows; ++row) {
+    const unsigned at = (gate * layer.units + first_row + row) * layer.w_hh_stride + column;
+    Pack<S, kColumns> run{};
+    if (first_row + row < layer.units && column < layer.units)
+      run = *reinterpret_cast<const Pack<S, kColumns>*>(layer.w_hh + at);
     FASTRNN_UNROLL
-    for (int row = 0; row < kRows; ++row) {
-      const auto run =
-          read_run<kColumns>(gate, (kBackward ? source : unit) + row, kBackward ? unit : source);
-      FASTRNN_UNROLL
-      for (int i = 0; i < kColumns; ++i) (kBackward ? patch[i][row] : patch[row][i]) = run.values[i];
-    }
-  }
-
- private:
-  template <int kCount>
-  FASTRNN_DEVICE Pack<S, kCount> read_run(int gate, int row, int column) const {
-    Pack<S, kCount> run{};
-    const int units = layer.units;
-    const S* const from = layer.w_hh + ((gate * units + row) * units + column);
-    if constexpr (kIsAligned) {
-      if (row < units && column < units) run = *reinterpret_cast<const Pack<S, kCount>*>(from);
-    } else {
-      FASTRNN_UNROLL
-      for (int i = 0; i < kCount; ++i) {
-        if (row < units && column + i < units) run.values[i] = from[i];
-      }
-    }
-    return run;
-  }
-};
-
-// Calls `body` with a reader: one that loads up to four weights at once, if w_hh's rows allow it.
-template <bool kBackward, class S, class Body>
-FASTRNN_DEVICE void with_weight_reader(const Recurrence<S>& layer, Body body) {
-  if ((reinterpret_cast<std::uintptr_t>(layer.w_hh) / sizeof(S) | layer.units) % 4 == 0) {
-    body(WeightReader<S, kBackward, true>{layer});
-  } else {
-    body(WeightReader<S, kBackward, false>{layer});
+    for (int i = 0; i < kColumns; ++i) (kBackward ? patch[i][row] : patch[row][i]) = run.values[i];
   }
 }
 

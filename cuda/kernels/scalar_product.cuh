@@ -43,7 +43,7 @@ class ScalarProduct {
 
   FASTRNN_DEVICE ScalarProduct(Shared& shared, const Recurrence<S>& layer)
       : inbox(shared.inbox), weights_(shared.weights) {
-    with_weight_reader<Lane::kBackward>(layer, [&](auto reader) { load_weights(reader); });
+    load_weights(layer);
   }
 
   static FASTRNN_DEVICE int unit() {
@@ -95,8 +95,7 @@ class ScalarProduct {
   static FASTRNN_DEVICE int part() { return thread_index() % unsigned{kSplit}; }
 
   // Backward, it is the weights of neighbouring units that are adjacent in memory.
-  template <class Reader>
-  FASTRNN_DEVICE void load_weights(Reader reader) {
+  FASTRNN_DEVICE void load_weights(const Recurrence<S>& layer) {
     constexpr int kTogether = !Lane::kBackward ? 1 : kRows < kRun ? kRows : kRun;
     constexpr int kOperandRuns = kRuns / kOperands;
     FASTRNN_UNROLL
@@ -104,7 +103,7 @@ class ScalarProduct {
       FASTRNN_UNROLL
       for (int first = 0; first < kSlots; first += kTogether) {
         S patch[kTogether][kRun];
-        reader.read(patch, Lane::kBackward ? k / kOperandRuns : first % kSums,
+        read_weights<Lane::kBackward>(patch, layer, Lane::kBackward ? k / kOperandRuns : first % kSums,
                     (unit() ^ first / kSums) & -kTogether,
                     (k % kOperandRuns * kSplit + part()) * kRun);
         FASTRNN_UNROLL

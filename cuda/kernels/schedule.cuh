@@ -133,7 +133,8 @@ static FASTRNN_KERNEL(kPlainThreads) make_schedule(FASTRNN_ARGUMENT ScheduleInpu
   if (given.lengths) length = given.lengths[sequence];
   const bool valid = length >= 0 && length <= schedule.steps;
   int extent = valid ? static_cast<int>(length) : schedule.steps;
-  if (schedule.flags) extent = write_flags(given, sequence, extent);
+  // Every step of an invalid sequence counts, and none restarts, so its NaN reaches them all.
+  if (schedule.flags) extent = write_flags(valid ? given : ScheduleInputs{schedule, false, nullptr, nullptr, nullptr}, sequence, extent);
   if (thread_index() % kWarp == 0) schedule.extents[sequence] = valid ? extent : Schedule::kInvalid;
 }
 

@@ -40,11 +40,11 @@ class TensorLink {
   }
 
   // Calls `use(load, quad)` with the quad at `first` and those of the following loads. It calls
-  // `after_waiting` as soon as there is nothing more to wait for.
-  template <class Use, class AfterWaiting>
-  FASTRNN_DEVICE void receive(Shared& inbox, Turn turn, Turn, int first, Use use, AfterWaiting after_waiting) {
+  // `prefetch` where loads from global memory will delay nothing.
+  template <class Use, class Prefetch>
+  FASTRNN_DEVICE void receive(Shared& inbox, Turn turn, Turn, int first, Use use, Prefetch prefetch) {
+    prefetch();
     const Message& message = inbox.collect(turn.post);
-    after_waiting();
     FASTRNN_UNROLL
     for (int load = 0; load < kLoads; ++load) use(load, Quad{message.quads[first + load * kWarp]});
   }
@@ -79,27 +79,35 @@ class TensorLink<Link::l2, kBlocks, kAllLoads, kLoads, kLoadsInFlight> {
     if (kCopies == 1 || copy == 0) mailbox(turn).send(turn.post, position, quad);
   }
 
-  template <class Use, class AfterWaiting>
-  FASTRNN_DEVICE void receive(Shared&, Turn turn, Turn next, int first, Use use, AfterWaiting after_waiting) {
+  // A request stands before the branch on the one before, or the assembler would put it off until
+  // just before its own use. Other loads come after the last poll, which would wait for them too.
+  template <class Use, class Prefetch>
+  FASTRNN_DEVICE void receive(Shared&, Turn turn, Turn next, int first, Use use, Prefetch prefetch) {
     FASTRNN_UNROLL
     for (int load = 0; load < kLoads; load += kLoadsInFlight) {
-      mailbox(turn).await(turn.post, first + load * kWarp, requested_);
-      Quad arrived[kLoadsInFlight];
+      const bool is_last = load + kLoadsInFlight == kLoads;
+      Quad quads[kLoadsInFlight];
       FASTRNN_UNROLL
-      for (int i = 0; i < kLoadsInFlight; ++i) arrived[i] = requested_[i];
-      if (load + kLoadsInFlight < kLoads) {
-        expect(turn, first + (load + kLoadsInFlight) * kWarp);
-      } else {
-        after_waiting();
+      for (int i = 0; i < kLoadsInFlight; ++i) quads[i] = requested_[i];
+      const auto request_more = [&] {
+        expect(is_last ? next : turn, is_last ? first : first + (load + kLoadsInFlight) * kWarp);
+      };
+      bool is_incomplete = Box::lacks_words(quads);
+      request_more();
+      for (; is_incomplete; is_incomplete = Box::lacks_words(quads)) {
+        mailbox(turn).request(turn.post, first + load * kWarp, quads);
+        if (!is_last) request_more();
       }
+      if (is_last) prefetch();
       FASTRNN_UNROLL
-      for (int i = 0; i < kLoadsInFlight; ++i) use(load + i, arrived[i]);
+      for (int i = 0; i < kLoadsInFlight; ++i) use(load + i, quads[i]);
     }
-    expect(next, first);
   }
 
  private:
-  FASTRNN_DEVICE Mailbox<kAllLoads * kWarp> mailbox(Turn turn) const {
+  using Box = Mailbox<kAllLoads * kWarp>;
+
+  FASTRNN_DEVICE Box mailbox(Turn turn) const {
     return {mailboxes_, first_mailbox_ + turn.tile};
   }
 

@@ -61,7 +61,7 @@ class TensorProduct {
   FASTRNN_DEVICE TensorProduct(Shared& shared, const Recurrence<S>& layer, Quad* mailboxes,
                                int tiles)
       : exchange_(mailboxes, tiles), shared_(shared), weights_(shared.weights) {
-    with_weight_reader<Lane::kBackward>(layer, [&](auto reader) { load_weights(reader); });
+    load_weights(layer);
   }
 
   // With 16 units, the second half of a warp repeats the first.
@@ -85,13 +85,13 @@ class TensorProduct {
 
   FASTRNN_DEVICE void expect(Turn first) { exchange_.expect(first, first_quad()); }
 
-  // `after_waiting` is the place for loads that no wait for the message may include.
-  template <class AfterWaiting>
-  FASTRNN_DEVICE void multiply(Inbox& inbox, Turn turn, Turn next, float (&results)[kLanes][kSums], AfterWaiting after_waiting) {
+  // `prefetch` issues the loads of the next turn's input.
+  template <class Prefetch>
+  FASTRNN_DEVICE void multiply(Inbox& inbox, Turn turn, Turn next, float (&results)[kLanes][kSums], Prefetch prefetch) {
     TileSums<S, kTiles> tiles;
     exchange_.receive(inbox, turn, next, first_quad(), [&](int load, const Quad& operands) {
       tiles.add([&](int tile, int k) { return weights_[fragment(load, tile, k)]; }, operands);
-    }, after_waiting);
+    }, prefetch);
     auto& sums = shared_.sums[turns_++ % (sizeof(shared_.sums) / sizeof(shared_.sums[0]))];
     FASTRNN_UNROLL
     for (int i = 0; i < kSums * kRuns * 2; ++i) {
@@ -166,8 +166,7 @@ class TensorProduct {
     return quad;
   }
 
-  template <class Reader>
-  FASTRNN_DEVICE void load_weights(Reader reader) {
+  FASTRNN_DEVICE void load_weights(const Recurrence<S>& layer) {
     FASTRNN_UNROLL
     for (int i = 0; i < kLoads * kSums * kRuns; ++i) {
       const int load = i / kRuns / kSums, sum = i / kRuns % kSums, run = i % kRuns;
@@ -176,7 +175,7 @@ class TensorProduct {
       S patches[kWordTerms][kUnitRun][4];
       FASTRNN_UNROLL
       for (int half = 0; half < kWordTerms; ++half) {
-        reader.read(patches[half], Lane::kBackward ? in_message / kOperandLoads : sum,
+        read_weights<Lane::kBackward>(patches[half], layer, Lane::kBackward ? in_message / kOperandLoads : sum,
                     rank() * kUnits + run_start(run), source + 4 * half);
       }
       FASTRNN_UNROLL

@@ -78,8 +78,8 @@ class TensorSteps {
   }
 
   FASTRNN_DEVICE TensorSteps(const typename Lane::Arrays& layer, Quad* mailboxes, int tiles)
-      : set_(layer, Product::first_unit(), Product::writes()),
-        product_(shared_memory<typename Product::Shared>(), layer, mailboxes, tiles),
+      : product_(shared_memory<typename Product::Shared>(), layer, mailboxes, tiles),
+        set_(layer, Product::first_unit(), Product::writes()),
         tiles_(tiles) {}
 
   // Each post is collected: there is none after the last step, nor in a group without steps.
@@ -137,8 +137,8 @@ class TensorSteps {
     return warp_max(longest);
   }
 
+  Product product_;  // First, since loading its weights takes every register.
   const Set set_;
-  Product product_;
   const int tiles_;
   unsigned posts_ = 0;  // By each tile, for earlier groups.
 };

@@ -13,6 +13,8 @@ class TileSums {
   using Term = std::conditional_t<std::is_same_v<S, float>, TensorFloat, S>;
 
   static constexpr bool kIsSplit = std::is_same_v<S, float> && kTensorCoresTake<Term>;
+  // Two products in a row that add to the same sums would wait for each other.
+  static constexpr int kChains = !kIsSplit && kTensorCoresTake<Term> && kTiles <= 2 ? 2 : 1;
 
  public:
   // A word of weights, in the form in which `add` takes it. In float32 its leading bits are the
@@ -35,13 +37,13 @@ class TileSums {
       FASTRNN_UNROLL
       for (int i = 0; i < 2 * kTiles; ++i) {
         const int k = i / kTiles, tile = i % kTiles;
-        multiply_tile<S>(sums_[tile], weights(tile, k).values,
+        multiply_tile<S>(sums_[k % kChains * kTiles + tile], weights(tile, k).values,
                          {operands.values[2 * k], operands.values[2 * k + 1]});
       }
     }
   }
 
-  FASTRNN_DEVICE float total(int tile, int i) const { return sums_[tile][i]; }
+  FASTRNN_DEVICE float total(int tile, int i) const { return kChains == 1 ? sums_[tile][i] : sums_[tile][i] + sums_[kTiles + tile][i]; }
 
  private:
   static constexpr std::uint32_t kDroppedBits = 0x1fff, kHalfway = 0x1000;  // Of a TensorFloat.
@@ -66,24 +68,25 @@ class TileSums {
       finite[k][j] = isfinite(from_bits(operands[i])) ? operands[i] : 0;
       low[k][j] = rest_of(middle[k][j] = rest_of(finite[k][j]));
     }
-    // Tensor cores truncate, so a chain is short and has its large products last.
-    float chains[kTiles][4] = {};
     FASTRNN_UNROLL
-    for (int i = 0; i < 2 * kTiles; ++i) {
-      const int k = i / kTiles, tile = i % kTiles;
-      const Quad leading = weights(tile, k);
-      std::uint32_t trailing[4];
+    for (int tile = 0; tile < kTiles; ++tile) {
+      // Tensor cores truncate, so a chain is short and has its large products last.
+      const Quad leading[] = {weights(tile, 0), weights(tile, 1)};
+      float chain[4] = {};
       FASTRNN_UNROLL
-      for (int j = 0; j < 4; ++j) trailing[j] = rest_of<kHalfway>(pinned(leading.values[j]));
-      multiply_tile<Term>(chains[tile], leading.values, low[k]);
-      multiply_tile<Term>(chains[tile], leading.values, middle[k]);
-      multiply_tile<Term>(chains[tile], trailing, finite[k]);
+      for (int k = 0; k < 2; ++k) {
+        std::uint32_t trailing[4];
+        FASTRNN_UNROLL
+        for (int j = 0; j < 4; ++j) trailing[j] = rest_of<kHalfway>(pinned(leading[k].values[j]));
+        multiply_tile<Term>(chain, leading[k].values, low[k]);
+        multiply_tile<Term>(chain, leading[k].values, middle[k]);
+        multiply_tile<Term>(chain, trailing, finite[k]);
+      }
+      FASTRNN_UNROLL
+      for (int k = 0; k < 2; ++k) multiply_tile<Term>(chain, leading[k].values, whole[k]);
+      FASTRNN_UNROLL
+      for (int i = 0; i < 4; ++i) sums_[tile][i] = pinned(sums_[tile][i] + chain[i]);
     }
-    FASTRNN_UNROLL
-    for (int i = 0; i < 2 * kTiles; ++i)
-      multiply_tile<Term>(chains[i % kTiles], weights(i % kTiles, i / kTiles).values, whole[i / kTiles]);
-    FASTRNN_UNROLL
-    for (int i = 0; i < 4 * kTiles; ++i) sums_[i / 4][i % 4] += chains[i / 4][i % 4];
   }
 
   // The same by multiply-adds. In each round a lane applies its weights to the operands of two
@@ -116,12 +119,13 @@ class TileSums {
       FASTRNN_UNROLL
       for (int i = 0; i < 4 * kTiles; ++i) {
         const float own = partial[i / 4][i % 4];
-        sums_[i / 4][i % 4] += round == 0 ? own : shuffle_xor(own, round);
+        float& sum = sums_[i / 4][i % 4];
+        sum = pinned(sum + (round == 0 ? own : shuffle_xor(own, round)));
       }
     }
   }
 
-  float sums_[kTiles][4] = {};
+  float sums_[kChains * kTiles][4] = {};
 };
 
 }  // namespace fastrnn::cuda

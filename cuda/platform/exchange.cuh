@@ -38,10 +38,6 @@ struct ByteBarrier {
   std::uint64_t state;
 };
 
-FASTRNN_DEVICE std::uint32_t shared_address(const void* pointer) {
-  return static_cast<std::uint32_t>(__cvta_generic_to_shared(pointer));
-}
-
 FASTRNN_DEVICE std::uint32_t peer_address(const void* pointer, int peer) {
   std::uint32_t address = shared_address(pointer);
   asm("mapa.shared::cluster.u32 %0, %0, %1;" : "+r"(address) : "r"(peer));

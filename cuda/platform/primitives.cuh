@@ -33,6 +33,10 @@ FASTRNN_DEVICE T& shared_memory() {
   return *reinterpret_cast<T*>(bytes);
 }
 
+FASTRNN_DEVICE std::uint32_t shared_address(const void* pointer) {
+  return static_cast<std::uint32_t>(__cvta_generic_to_shared(pointer));
+}
+
 // Work that makes the value stays before this point, and work that uses it stays after.
 template <class T>
 FASTRNN_DEVICE T pinned(T value) {
