@@ -195,13 +195,16 @@ def _check_both_directions(
     kind: str, units: int, batch: int, library: GpuLibrary, type_name: str
 ) -> float:
     layer = Bidirectional(layer_of(kind, 6, units), layer_of(kind, 6, 7))
-    return Trial(ragged_problem(layer, 3, batch), library, type_name).train()
+    problem = ragged_problem(layer, 3, batch)
+    # Lengths that stay on the host reach the GPU through a kernel of their own.
+    on_host = problem.with_options(lengths=problem.options["lengths"].tolist())
+    return Trial(on_host, library, type_name).train()
 
 
 def _check_stack(library: GpuLibrary, type_name: str) -> float:
     layers = mixed_stack(np.float64)
     if _ELEMENT_BYTES[type_name] == 2:  # Each level adds its own roundings to the error.
-        layers = layers[1:3]
+        layers = [layer_of("gru", 5, 18), layers[2]]
     problem = general_problem(layers, 4, 3)
     return Trial(problem, library, type_name).train()
 
