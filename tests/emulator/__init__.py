@@ -74,6 +74,7 @@ class Emulator:
         self.module, self._hooks = import_module(), _Hooks()
         self._library = ctypes.CDLL(self.module.__file__)
         self._library.emulator_reset.restype = ctypes.c_bool
+        self._library.emulator_run.restype = c_char_p
         if not self._library.emulator_reset(int(gpu.removeprefix("sm_"))):
             pytest.skip(f"this build of the emulator leaves out {gpu}")
         self.module.load_cublas(self.module.__file__)
@@ -82,8 +83,17 @@ class Emulator:
     def adopt(self, capsule, start, size):
         """Passes a DLPack capsule off as on the GPU, with the `size` bytes from `start`."""
         _open_capsule(capsule, b"dltensor").contents.device_type = _DlTensor.CUDA
-        self._library.emulator_declare_memory(c_uint64(start), c_uint64(size))
+        self._declare_memory(start, size)
         return capsule
+
+    def run(self, ptx, arrays, blocks=1, threads=32, cluster=1, cooperative=False):
+        """Runs a kernel of your own, whose parameters point to these NumPy arrays."""
+        for array in arrays:
+            self._declare_memory(array.ctypes.data, array.nbytes)
+        pointers = (c_void_p * len(arrays))(*(array.ctypes.data for array in arrays))
+        shape = LaunchShape((blocks, 1, 1), (threads, 1, 1), cluster, 0, cooperative)
+        if fault := self._library.emulator_run(ptx.encode(), ctypes.byref(shape), pointers):
+            raise RuntimeError(fault.decode())
 
     @contextmanager
     def log(self, run=True):
@@ -120,6 +130,9 @@ class Emulator:
             return ctypes.addressof(edited)
 
         return self._hook("edit_ptx", edit_ptx)
+
+    def _declare_memory(self, start, size):
+        self._library.emulator_declare_memory(c_uint64(start), c_uint64(size))
 
     def _set_dry(self, is_dry):
         self.is_dry = is_dry

@@ -42,6 +42,7 @@ constexpr bool is_signed(Type type) { return is_integer(type) && static_cast<int
 
 // Each returns the function for an opcode of its family, and null for any other.
 Execute decode_async(Opcode&, Instruction&);
+Execute decode_carries(Opcode&, Instruction&);
 Execute decode_control(Opcode&, Instruction&);
 Execute decode_conversion(Opcode&, Instruction&);
 Execute decode_floating(Opcode&, Instruction&);

@@ -110,7 +110,7 @@ struct Warp {
   int rounds_asleep = 0;
   std::optional<u32> block_generation = {}, cluster_generation = {};  // Of a barrier it is in.
   std::vector<AsyncCopy> copies = {};
-  Lanes<u32> committed_groups = {};
+  Row committed_groups = {}, carries = {};
 
   const Row* rows(Operand operand) const {
     return (operand.is_constant ? constants : registers) + operand.row;

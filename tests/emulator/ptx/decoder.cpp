@@ -10,7 +10,7 @@ namespace {
 Execute choose_function(Opcode& opcode, Instruction& instruction) {
   for (const auto family :
        {decode_control, decode_async, decode_memory, decode_warp, decode_tensor_cores, decode_moves,
-        decode_conversion, decode_floating, decode_integer}) {
+        decode_conversion, decode_floating, decode_carries, decode_integer}) {
     if (const Execute execute = family(opcode, instruction)) return execute;
   }
   throw Fault("unknown instruction");

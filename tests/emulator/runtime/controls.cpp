@@ -1,6 +1,8 @@
 // What tests/emulator/__init__.py calls, through ctypes.
 #include <algorithm>
 
+#include "machine/scheduler.h"
+#include "ptx/decoder.h"
 #include "runtime/session.h"
 
 using namespace emulator;
@@ -37,4 +39,17 @@ EXPORTED void emulator_set_dry(bool is_dry) {
 
 EXPORTED void emulator_declare_memory(u64 start, u64 bytes) {
   attempt([&] { declare_allocation(start, bytes); });
+}
+
+// Runs a kernel whose parameters are all pointers. Returns the message of its fault, or null.
+EXPORTED const char* emulator_run(const char* ptx, const LaunchShape* shape, const char* pointers) {
+  const bool succeeded = attempt([&] {
+    const Program program = decode(ptx);
+    Grid grid{*session().device,
+              program,
+              *shape,
+              {pointers, pointers + program.requirements.parameter_bytes}};
+    run_grid(grid, session().random);
+  });
+  return succeeded ? nullptr : last_fault().c_str();
 }
