@@ -105,7 +105,8 @@ test-no-openmp: build/no-openmp/built
 
 # One kernel of each family, for the generations that no other check compiles.
 compile-cuda: | $(VENV)/cuda
-	$(NVCC) -std=c++17 -Icuda -Icsrc --Werror all-warnings --fatbin --output-file /dev/null \
+	mkdir -p build
+	$(NVCC) -std=c++17 -Icuda -Icsrc --Werror all-warnings --fatbin -o build/families.fatbin \
 		$(foreach arch,80 120,-gencode arch=compute_$(arch),code=sm_$(arch)) tests/one_of_each_family.cu
 
 # NEON: a cross build, tested by Debian's Python for Arm under QEMU.
