@@ -1,29 +1,22 @@
 // One kernel of each family and link. `make compile-cuda` compiles them for more architectures than
 // CI has time to build in full.
-#include "kernels/backward_lane.cuh"
-#include "kernels/forward_lane.cuh"
+#include "bulk/kernel.cuh"
 #include "kernels/persistent.cuh"
-#include "kernels/scalar_product.cuh"
 #include "kernels/stepwise.cuh"
-#include "kernels/tensor_product.cuh"
 
 namespace fastrnn::cuda {
-
-template <template <class, Link, int, int> class Product, class Lane, Link kLink, int kWidth,
-          int kBlocks>
-constexpr auto kPersistent = run_persistent<Lane, Product<Lane, kLink, kWidth, kBlocks>>;
 
 // Taking a kernel's address instantiates it.
 template <class... Kernels>
 void keep(Kernels...);
 
 void instantiate() {
-  keep(kPersistent<ScalarProduct, ForwardLane<float, Form::elman>, Link::block, 128, 1>,
-       kPersistent<ScalarProduct, BackwardLane<Half, Form::gru>, Link::cluster, 256, 8>,
-       kPersistent<TensorProduct, BackwardLane<BFloat16, Form::elman>, Link::block, 128, 1>,
-       kPersistent<TensorProduct, ForwardLane<Half, Form::lstm>, Link::cluster, 128, 2>,
-       kPersistent<TensorProduct, ForwardLane<float, Form::gru>, Link::l2, 256, 8>,
-       run_one_step<ForwardLane<double, Form::projected_lstm>>);
+  keep(run_persistent<float, Form::elman, Pass::plain, Family::scalar, Link::block, 128, 1>,
+       run_persistent<Half, Form::gru, Pass::backward, Family::scalar, Link::cluster, 256, 8>,
+       run_persistent<BFloat16, Form::elman, Pass::backward, Family::tensor, Link::block, 128, 1>,
+       run_persistent<Half, Form::lstm, Pass::general, Family::tensor, Link::cluster, 256, 4>,
+       run_persistent<float, Form::gru, Pass::general, Family::tensor, Link::l2, 256, 8>,
+       run_one_step<LaneOf<double, Form::projected_lstm, Pass::general>>, bulk::multiply_tiles<0>);
 }
 
 }  // namespace fastrnn::cuda

@@ -81,6 +81,23 @@ def test_blocks_agree_only_through_a_release_and_an_acquire(
     assert passed_messages(emulator, release, acquire, load).all() == is_sound
 
 
+@pytest.mark.parametrize(
+    ("store", "tears"),
+    [("v4.b32 [global], {1, 1, 1, 1}", True), ("v2.b64 [global], {-1, -1}", False)],
+)
+def test_a_vector_arrives_an_element_at_a_time(emulator, store, tears):
+    lines = f"""
+        and.b32 b, block, 62; mad.wide.u32 global, b, 16, global; setp.eq.u32 p, b, block;
+        @!p st.relaxed.gpu.global.{store};
+        @!p bra linger;
+        wait: ld.relaxed.gpu.global.v2.b32 {{a, b}}, [global];
+        or.b32 c, a, b; setp.eq.u32 p, c, 0; @p bra wait;
+        st.relaxed.gpu.global.b32 [global+16], 1;
+        linger: ld.relaxed.gpu.global.b32 c, [global+16]; setp.eq.u32 p, c, 0; @p bra linger;"""
+    runs = [run(emulator, lines, blocks=64, threads=1, cooperative=True) for _ in range(8)]
+    assert any((first != second)[::2].any() for first, second, *_ in runs) == tears
+
+
 def test_an_asynchronous_copy_lands_at_its_wait(emulator):
     lines = """
         st.shared.b32 [base+16], 0;

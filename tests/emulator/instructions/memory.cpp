@@ -19,11 +19,17 @@ const char* find_source(Warp& warp, const Instruction& instruction, int lane, u6
                                 : locate(warp, lane, space, address, bytes);
 }
 
-void store_bytes(Warp& warp, const Instruction& instruction, int lane, u64 address,
-                 const void* from, int bytes, bool is_atomic = false) {
+template <bool kIsAtomic, class T, int kCount>
+void store_values(Warp& warp, const Instruction& instruction, int lane, u64 address,
+                  const T (&from)[kCount]) {
+  const int bytes = sizeof from;
   require_aligned(address, bytes);
   const Space space = space_at(instruction, address);
-  if (space == Space::global) return warp.block.global.store(address, from, bytes, is_atomic);
+  if (space == Space::global) {
+    GlobalMemory& global = warp.block.global;
+    return kIsAtomic ? global.store_at_once(address, from, bytes)
+                     : global.store(address, from, bytes, sizeof(T));
+  }
   require(space != Space::param, "a kernel writes to its parameters");
   char* const to = locate(warp, lane, space, address, bytes);
   warp.block.grid.progress += std::memcmp(to, from, bytes) != 0;
@@ -68,7 +74,7 @@ Flow store(Warp& warp, const Instruction& instruction, Mask lanes) {
   for_each_lane(lanes, [&](int lane) {
     T pack[kCount];
     for (int i = 0; i < kCount; ++i) pack[i] = values[i][lane];
-    store_bytes(warp, instruction, lane, addresses[lane], pack, sizeof pack);
+    store_values<false>(warp, instruction, lane, addresses[lane], pack);
   });
   return Flow::next;
 }
@@ -149,7 +155,7 @@ Flow atomic(Warp& warp, const Instruction& instruction, Mask lanes) {
     const u64 address = addresses[lane];
     std::memcpy(&old[lane], find_source(warp, instruction, lane, address, sizeof(T)), sizeof(T));
     const T value = updated(instruction.variant, old[lane], values[lane], replacements[lane]);
-    if (value != old[lane]) store_bytes(warp, instruction, lane, address, &value, sizeof(T), true);
+    if (value != old[lane]) store_values<true, T, 1>(warp, instruction, lane, address, {value});
   });
   if (instruction.result_count) write(warp, instruction.operands[0], old, lanes);
   finish_reading(warp, instruction);

@@ -33,19 +33,22 @@ GlobalMemory::GlobalMemory(bool delays_stores, u64& progress)
       tags_(kLines),
       lines_(new char[kLines][kLineBytes]) {}
 
-void GlobalMemory::store(u64 address, const void* from, int bytes, bool is_atomic) {
+void GlobalMemory::store(u64 address, const void* from, int bytes, int element_bytes) {
+  if (!delays_stores_) return store_at_once(address, from, bytes);
   check(address, bytes);
+  update_l1(address, from, bytes);
+  const u64 offset = address % kChunkBytes;
+  LateChunk& chunk = late_[address - offset];
+  std::memcpy(chunk.bytes + offset, from, bytes);
+  chunk.written |= ((1 << bytes) - 1) << offset;
+  chunk.has_wide_elements |= element_bytes == 8;
+}
+
+void GlobalMemory::store_at_once(u64 address, const void* from, int bytes) {
+  check(address, bytes);
+  update_l1(address, from, bytes);
+  std::memcpy(on_host(address), from, bytes);
   ++progress_;
-  if (const u64 index = index_of(address); tags_[index] == address - address % kLineBytes)
-    std::memcpy(lines_[index] + address % kLineBytes, from, bytes);
-  if (delays_stores_ && !is_atomic) {
-    const u64 offset = address % kChunkBytes;
-    LateChunk& chunk = late_[address - offset];
-    std::memcpy(chunk.bytes + offset, from, bytes);
-    chunk.written |= ((1 << bytes) - 1) << offset;
-  } else {
-    std::memcpy(on_host(address), from, bytes);
-  }
 }
 
 void GlobalMemory::acquire() {
@@ -55,18 +58,19 @@ void GlobalMemory::acquire() {
 }
 
 void GlobalMemory::release() {
-  for (const auto& [start, chunk] : late_) land(start, chunk);
+  for (auto& [start, chunk] : late_) land(start, chunk);
   late_.clear();
 }
 
 void GlobalMemory::land_some_stores(Random& random) {
   for (auto late = late_.begin(); late != late_.end();) {
-    if (random() % 4 == 0) {
-      ++late;
-    } else {
-      land(late->first, late->second);
-      late = late_.erase(late);
-    }
+    auto& [start, chunk] = *late;
+    // Mostly all of it, but sometimes nothing, or all but one element.
+    const u16 element =
+        chunk.has_wide_elements ? 0xff << random() % 2 * 8 : 0xf << random() % 4 * 4;
+    const int fate = random() % 8;
+    if (fate > 0) land(start, chunk, fate == 1 ? ~element : UINT16_MAX);
+    late = chunk.written ? std::next(late) : late_.erase(late);
   }
 }
 
@@ -87,11 +91,17 @@ void GlobalMemory::fill(u64 index, u64 start) {
   is_l1_empty_ = false;
 }
 
-void GlobalMemory::land(u64 start, const LateChunk& chunk) {
-  ++progress_;
+void GlobalMemory::update_l1(u64 address, const void* from, int bytes) {
+  const u64 index = index_of(address), offset = address % kLineBytes;
+  if (tags_[index] == address - offset) std::memcpy(lines_[index] + offset, from, bytes);
+}
+
+void GlobalMemory::land(u64 start, LateChunk& chunk, u16 chosen_bytes) {
   for (u64 i = 0; i < kChunkBytes; ++i) {
-    if (chunk.written >> i & 1) on_host(start)[i] = chunk.bytes[i];
+    if ((chunk.written & chosen_bytes) >> i & 1) on_host(start)[i] = chunk.bytes[i];
   }
+  chunk.written &= ~chosen_bytes;
+  ++progress_;
 }
 
 }  // namespace emulator

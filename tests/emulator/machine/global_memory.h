@@ -42,7 +42,9 @@ class GlobalMemory {
     return lines_[index] + address % kLineBytes;
   }
 
-  void store(u64 address, const void* from, int bytes, bool is_atomic = false);
+  // Other blocks may see some elements of a vector before the rest.
+  void store(u64 address, const void* from, int bytes, int element_bytes);
+  void store_at_once(u64 address, const void* from, int bytes);
 
   void acquire();  // Empties the L1 cache.
   void release();  // Makes every store visible.
@@ -51,12 +53,13 @@ class GlobalMemory {
 
  private:
   static constexpr u64 kLineBytes = 128, kLines = 1024;
-  static constexpr u64 kChunkBytes = 16;  // The widest access, which is never seen in part.
+  static constexpr u64 kChunkBytes = 16;  // The widest access.
   static constexpr u64 kInvalid = 1;      // In a tag, which is otherwise the line's address.
 
   struct LateChunk {
     char bytes[kChunkBytes];
     u16 written;  // A bit for each byte.
+    bool has_wide_elements;
   };
 
   // Folding in the high bits keeps the rows of a matrix from sharing a few lines.
@@ -72,7 +75,8 @@ class GlobalMemory {
   // A block sees its own stores, so any that is late for this chunk lands now.
   const char* in_l2(u64 address);
   void fill(u64 index, u64 start);
-  void land(u64 start, const LateChunk& chunk);
+  void update_l1(u64 address, const void* from, int bytes);
+  void land(u64 start, LateChunk& chunk, u16 chosen_bytes = UINT16_MAX);
 
   const bool delays_stores_;
   u64& progress_;
