@@ -76,8 +76,8 @@ test-emulated: build/emulated/built $(VENV)/test.group
 	$(WITH_BUILD) $(PYTEST) -k 'avx512 or sm_75 or sm_90 or emulator'
 
 # The emulator alone, for work on a kernel: no machine code, and only what is named here.
-ARCH ?= 90
-TYPES ?= float
+ARCH = 90
+TYPES = float
 emulator: export CUDAARCHS = $(ARCH)-virtual
 emulator: | $(VENV)/build.group $(VENV)/cuda
 	$(call install_in,build/sm_$(ARCH)) -C cmake.define.FASTRNN_EMULATE_CUDA=ON \

@@ -91,7 +91,10 @@ Allocation allocate_registers(const std::vector<Instruction>& code,
                               const std::vector<Register>& registers) {
   const std::vector<BasicBlock> blocks = find_blocks(code);
   std::vector<Life> lives = find_uses(code, blocks, registers.size());
-  for (Life& life : lives) follow_paths(life, blocks);
+  for (std::size_t index = 0; index < lives.size(); ++index) {
+    if (!registers[index].special.empty()) lives[index].cover(0);
+    follow_paths(lives[index], blocks);
+  }
 
   std::vector<int> order(registers.size());
   std::iota(order.begin(), order.end(), 0);
