@@ -76,8 +76,8 @@ test-emulated: build/emulated/built $(VENV)/test.group
 	$(WITH_BUILD) $(PYTEST) -k 'avx512 or sm_75 or sm_90 or emulator'
 
 # The emulator alone, for work on a kernel: no machine code, and only what is named here.
-ARCH ?= 90
-TYPES ?= float
+ARCH = 90
+TYPES = float
 emulator: export CUDAARCHS = $(ARCH)-virtual
 emulator: | $(VENV)/build.group $(VENV)/cuda
 	$(call install_in,build/sm_$(ARCH)) -C cmake.define.FASTRNN_EMULATE_CUDA=ON \
@@ -105,7 +105,8 @@ test-no-openmp: build/no-openmp/built
 
 # One kernel of each family, for the generations that no other check compiles.
 compile-cuda: | $(VENV)/cuda
-	$(NVCC) -std=c++17 -Icuda -Icsrc --Werror all-warnings --fatbin --output-file /dev/null \
+	mkdir -p build
+	$(NVCC) -std=c++17 -Icuda -Icsrc --Werror all-warnings --fatbin -o build/families.fatbin \
 		$(foreach arch,80 120,-gencode arch=compute_$(arch),code=sm_$(arch)) tests/one_of_each_family.cu
 
 # NEON: a cross build, tested by Debian's Python for Arm under QEMU.
