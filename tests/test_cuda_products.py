@@ -17,6 +17,12 @@ def emulated(gpu):
     return gpu
 
 
+@pytest.fixture
+def is_t4(request):
+    """It leaves all bulk products to cuBLAS."""
+    return request.node.callspec.params["gpu"] == "sm_75"
+
+
 @pytest.fixture(params=[1, None], ids=["large tiles", "small tiles"])
 def multiply(request, gpu):
     """The three products of one step of a linear layer.
@@ -139,33 +145,29 @@ def stack_problem(gpu, kind="tanh"):
     return problem
 
 
-def has_own_products(gpu):
-    return gpu.emulator.name != "sm_75"
-
-
-def test_a_stack_takes_few_launches(emulated):
+def test_a_stack_takes_few_launches(emulated, is_t4):
     problem = stack_problem(emulated)
     with emulated.emulator.log(run=False) as inference:
         fastrnn.forward(problem.x, problem.layers, **problem.options, save=False)
     with emulated.emulator.log(run=False) as training:
         train(problem)
     assert len(inference) <= 7
-    assert len(training) <= (14 if has_own_products(emulated) else 20)
+    assert len(training) <= (20 if is_t4 else 14)
 
 
-def test_a_small_stacks_gradients_fill_the_gpu(emulated):
+def test_a_small_stacks_gradients_fill_the_gpu(emulated, is_t4):
     problem = stack_problem(emulated)
     with emulated.emulator.log(run=False) as entries:
         train(problem)
-    if has_own_products(emulated):
-        assert min(launch.grid[0] for launch in kernels_of(entries, "multiply_tiles")) >= 100
-    else:
+    if is_t4:
         assert [call.sizes[3] for call in kernels_of(entries, "gemm")].count(25) == 6
+    else:
+        assert min(launch.grid[0] for launch in kernels_of(entries, "multiply_tiles")) >= 100
 
 
-def test_the_planner_takes_both_sizes_of_tile(emulated):
+def test_the_planner_takes_both_sizes_of_tile(emulated, is_t4):
     """The tests above rely on it."""
-    if not has_own_products(emulated):
+    if is_t4:
         pytest.skip("cuBLAS has the products")
     problem = emulated.move(make_problem(Elman.random(70, 90), 1, 100))
     for multiprocessors, threads in (1, 384), (None, 256):
@@ -175,7 +177,7 @@ def test_the_planner_takes_both_sizes_of_tile(emulated):
         assert [each.threads for each in kernels_of(entries, "multiply_tiles")] == [threads] * 2
 
 
-def test_only_a_call_that_uses_cublas_takes_its_workspace(emulated):
+def test_only_a_call_that_uses_cublas_takes_its_workspace(emulated, is_t4):
     spy = mock.patch.object(
         emulated.arrays, "blas_workspace", autospec=True, side_effect=emulated.arrays.blas_workspace
     )
@@ -183,13 +185,13 @@ def test_only_a_call_that_uses_cublas_takes_its_workspace(emulated):
         emulated.force(family)
         with spy as workspace, emulated.emulator.log() as entries:
             emulated.solve(make_problem(Elman.random(200, 3), 2, 2))
-        uses_cublas = family == "stepwise" or not has_own_products(emulated)
+        uses_cublas = family == "stepwise" or is_t4
         assert workspace.called == bool(kernels_of(entries, "gemm")) == uses_cublas
 
 
-def test_cublas_is_not_asked_for_float32_from_bfloat16_before_sm_80(emulated):
+def test_cublas_is_not_asked_for_float32_from_bfloat16_before_sm_80(emulated, is_t4):
     emulated.force("stepwise")
     problem = make_problem(random_cell("gru_reset_before", 5, 21, seed=0), 3, 19)
     with emulated.emulator.log(run=False) as entries:
         emulated.solve(problem, "bfloat16")
-    assert bool(kernels_of(entries, "multiply_and_widen")) == (emulated.emulator.name == "sm_75")
+    assert bool(kernels_of(entries, "multiply_and_widen")) == is_t4
