@@ -22,21 +22,22 @@ class Feeder {
         rows_left_((kDepthRunsDown ? factor.depth : factor.breadth) - first_row()),
         columns_left_((kDepthRunsDown ? factor.breadth : factor.depth) - column()),
         in_quads_(is_aligned_for<Quad>(next_) && stride_ % 4 == 0 && columns_left_ % 4 == 0) {
-    fetch<0>(), fetch<1>();
+    fetch();
   }
 
-  // Each half is fetched again as soon as it is stored, so some loads are always in flight.
+  // The next stage's loads are in flight while the thread waits for a free slab.
   FASTRNN_DEVICE void feed(Target& slab) {
+    FASTRNN_UNROLL
+    for (int i = 0; i < kQuads; ++i) slab.store(quads_[i], first_row() + i * kRowsAtOnce, column());
     next_ += kStageDepth * std::uint64_t{kDepthRunsDown ? stride_ : 1};
     (kDepthRunsDown ? rows_left_ : columns_left_) -= kStageDepth;
-    store<0>(slab), fetch<0>();
-    store<1>(slab), fetch<1>();
+    fetch();
   }
 
  private:
   static constexpr unsigned kThreadsPerRow = Target::kColumns / 4;
   static constexpr int kRowsAtOnce = kFeedersPerSide / kThreadsPerRow;
-  static constexpr int kQuads = Target::kRows / kRowsAtOnce / 2;  // In each half.
+  static constexpr int kQuads = Target::kRows / kRowsAtOnce;
 
   // Half a warp stores at once. Where it spans two rows, it takes two that share no bank.
   static FASTRNN_DEVICE int first_row() {
@@ -45,40 +46,29 @@ class Feeder {
   }
   static FASTRNN_DEVICE int column() { return thread_index() % kThreadsPerRow * 4; }
 
-  static FASTRNN_DEVICE int rows_below(int half, int quad) {
-    return (half * kQuads + quad) * kRowsAtOnce;
-  }
-
-  template <int kHalf>
   FASTRNN_DEVICE void fetch() {
-    const auto for_each_row = [&](auto load) {
-      const int rows = columns_left_ > 0 ? rows_left_ : 0;
+    const auto source = [&](int i) { return next_ + std::uint64_t{stride_} * (i * kRowsAtOnce); };
+    const auto exists = [&](int i, int j) {
+      return i * kRowsAtOnce < (j < columns_left_ ? rows_left_ : 0);
+    };
+    if (in_quads_) {
+      FASTRNN_UNROLL
+      for (int i = 0; i < kQuads; ++i)
+        quads_[i] = exists(i, 0) ? *reinterpret_cast<const Quad*>(source(i)) : Quad{};
+    } else {
       FASTRNN_UNROLL
       for (int i = 0; i < kQuads; ++i) {
-        const int row = rows_below(kHalf, i);
-        quads_[kHalf][i] = row < rows ? load(next_ + std::uint64_t{stride_} * row) : Quad{};
+        FASTRNN_UNROLL
+        for (int j = 0; j < 4; ++j) quads_[i].values[j] = exists(i, j) ? source(i)[j] : 0;
       }
-    };
-    if (in_quads_)
-      return for_each_row([](const float* from) { return *reinterpret_cast<const Quad*>(from); });
-    for_each_row([&](const float* from) {
-      const auto at = [&](int j) { return j < columns_left_ ? from[j] : 0; };
-      return Quad{{from[0], at(1), at(2), at(3)}};
-    });
-  }
-
-  template <int kHalf>
-  FASTRNN_DEVICE void store(Target& slab) const {
-    FASTRNN_UNROLL
-    for (int i = 0; i < kQuads; ++i)
-      slab.store(quads_[kHalf][i], first_row() + rows_below(kHalf, i), column());
+    }
   }
 
   const float* next_;
   unsigned stride_;
   int rows_left_, columns_left_;
   bool in_quads_;
-  Quad quads_[2][kQuads];
+  Quad quads_[kQuads];
 };
 
 }  // namespace fastrnn::cuda::bulk

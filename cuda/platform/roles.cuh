@@ -6,13 +6,12 @@
 // Unlike FASTRNN_KERNEL, it does not invite the compiler to spend every register on overlap, which
 // ends in spills. The other warps give the overlap.
 #define FASTRNN_KERNEL_WITH_ROLES(threads) __global__ void __launch_bounds__(threads)
-#define FASTRNN_DO_NOT_UNROLL _Pragma("unroll 1")
 
 namespace fastrnn::cuda {
 
 // The shuffle shows the compiler that all lanes agree. A role then keeps its loop counters and
 // offsets in the registers that the warp shares.
-FASTRNN_DEVICE unsigned uniform_warp_index() { return __shfl_sync(~0u, threadIdx.x / 32, 0); }
+FASTRNN_DEVICE unsigned uniform_warp_index() { return shuffle_from(thread_index() / 32u, 0); }
 
 // As `sync_block`, but each warp may call it from a place of its own.
 template <int kThreads>
