@@ -95,7 +95,9 @@ struct TensorLayout : Layout {
     unit_tiles = std::min(sums > 1 ? 1 : shares_widely ? 4 : 2, units / 16);
     const int loads = message_bytes / (kWarp * kQuadBytes);
     while (loads % (splits = kWarps * unit_tiles * 16 / units) != 0) unit_tiles /= 2;
-    hold_weights(element_bytes, 136);
+    // Splitting float32 weights takes registers too, and so do lanes and parked weights.
+    const bool is_crowded = element_bytes == 4 && (lanes > 1 || units * width * cell.gates > 128 * threads);
+    hold_weights(element_bytes, is_crowded ? 112 : 128);
     // With one barrier in a turn, a warp can be a turn ahead of another.
     sum_copies = link == Link::block ? 1 : 2;
     fixed_bytes += sum_copies * splits * kTileSequences * (sums * units + kSumsPadding) * 4;

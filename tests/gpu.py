@@ -112,9 +112,9 @@ class Gpu:
         form = getattr(self.module.Form, kind if kind in GATED else "elman")
         return form, getattr(self.torch, type_name).itemsize
 
-    def plan(self, kind, batch, units, type_name="float32"):
+    def plan(self, kind, batch, units, type_name="float32", **options):
         form, element_bytes = self.form_and_size(kind, type_name)
-        return self.module.plan(self.settings, form, batch, units, False, element_bytes)
+        return self.module.plan(self.settings, form, batch, units, False, element_bytes, **options)
 
     def capture(self, run):
         """A CUDA graph of `run`, and the results that its replays overwrite."""

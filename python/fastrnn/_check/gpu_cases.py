@@ -26,13 +26,11 @@ from .problems import (
 )
 from .trial import Trial
 
-_FORCES_TILES = False  # Whether the module's Settings take `tiles`.
-
 _PERSISTENT_KINDS = ["tanh", "gru", "lstm"]
 _ELEMENT_BYTES = {"float64": 8, "float32": 4, "float16": 2, "bfloat16": 2}
 _TILE = 8  # Sequences.
 _FUSED_INPUTS = 4  # Up to this many, a scalar kernel computes the input's product itself.
-_NARROW = 128  # Units. Wider kernels get few steps, since an emulator takes long over each.
+_FEW_BLOCKS = 8  # Larger groups get few steps, since an emulator takes long over each.
 
 
 @dataclass(frozen=True)
@@ -54,6 +52,12 @@ class Runnable:
     blocks: int
     kind: str
     type_name: str
+    lanes: int  # A layer's units must be a multiple of this.
+    most_tiles: int
+
+    @property
+    def ragged_width(self) -> int:
+        return self.width - 5 * self.lanes
 
     def case(self, what: str, check: Callable[[GpuLibrary, str], float], **forced: Any) -> Case:
         shape = f"{self.family}, {self.link}, {self.width} units, {self.blocks} blocks"
@@ -85,9 +89,12 @@ def list_runnable(module: Any, library: GpuLibrary) -> list[Runnable]:
         sort = kernel.family.name, kernel.link.name, kernel.width, kernel.blocks
         for kind, type_name in product(_PERSISTENT_KINDS, library.types):
             form = getattr(module.Form, kind if kind in GATED else "elman")
-            plan = module.plan(settings, form, 1, kernel.width, False, _ELEMENT_BYTES[type_name])
-            if plan.kernel == index:
-                runnable.append(Runnable(index, *sort, kind, type_name))
+            size = _ELEMENT_BYTES[type_name]
+            if module.plan(settings, form, 1, kernel.width, False, size).kernel == index:
+                layout = kernel.layout(form, size, False)
+                runnable.append(
+                    Runnable(index, *sort, kind, type_name, layout.lanes, layout.most_tiles)
+                )
     return runnable
 
 
@@ -114,45 +121,42 @@ def _settings(
     module: Any,
     library: GpuLibrary,
     family: str | None = None,
-    tiles: int | None = None,
     multiprocessors: int | None = None,
     **forced: Any,
 ) -> Any:
     device = module.describe_device(library.index)
     if multiprocessors:  # A small problem is then planned as a large one is on the whole GPU.
         device.multiprocessors = min(device.multiprocessors, multiprocessors)
-    if _FORCES_TILES:
-        forced["tiles"] = tiles
     return module.Settings(device, family=family and getattr(module.Family, family), **forced)
 
 
 def _variant_cases(kernel: Runnable) -> Iterator[Case]:
     """Between them, a kernel's cases fill its width and leave it ragged."""
-    kind, full, ragged = kernel.kind, kernel.width, kernel.width - 5
-    is_narrow = kernel.width <= _NARROW
+    kind, full, ragged = kernel.kind, kernel.width, kernel.ragged_width
     if kernel.family == "scalar":
-        steps = 11 if is_narrow else 3
+        steps = 19 if kernel.blocks <= _FEW_BLOCKS else 5
         for inputs, units in (_FUSED_INPUTS - 1, full), (_FUSED_INPUTS + 1, ragged):
             check = partial(_check_layer, kind, inputs, units, steps, 2, infers=True)
             yield kernel.case(f"{inputs} inputs", check)
         return
     # With one sequence more than a group holds, a second group is nearly empty.
-    shapes = [(1, full, _TILE + 1), (3, ragged, 3 * _TILE + 1), (8, full, 8 * _TILE - 3)]
-    if not is_narrow:
-        shapes = [(1, full, _TILE - 1), (2, ragged, _TILE + 1)]
+    shapes = [(1, full, _TILE - 1), (min(2, kernel.most_tiles), ragged, _TILE + 1)]
+    if kernel.most_tiles > 1 and kernel.blocks <= _FEW_BLOCKS:
+        shapes += [(3, ragged, 3 * _TILE + 1), (kernel.most_tiles, full, kernel.most_tiles * _TILE - 3)]
     for tiles, units, batch in shapes:
-        steps = 5 if is_narrow and tiles == 1 else 3
+        # A mailbox in the L2 cache is used again from the sixth step on.
+        steps = 7 if kernel.blocks <= _FEW_BLOCKS and tiles <= 2 else 3
         check = partial(_check_layer, kind, 7, units, steps, batch)
         yield kernel.case(f"{batch} sequences", check, tiles=tiles)
 
 
 def _feature_cases(kernel: Runnable) -> Iterator[Case]:
     batch = 3 if kernel.family == "scalar" else _TILE + 1
-    check = partial(_check_both_directions, kernel.kind, kernel.width - 3, batch)
+    check = partial(_check_both_directions, kernel.kind, (kernel.ragged_width, 7 * kernel.lanes), batch)
     # There is room for one group in each direction, so groups that meet in L2 take turns.
     yield kernel.case("both directions", check, tiles=1, multiprocessors=2 * kernel.blocks)
     for activation in ACTIVATIONS[1:] if kernel.kind == "tanh" else []:
-        check = partial(_check_layer, activation, 3, kernel.width - 3, 3, 2, infers=True)
+        check = partial(_check_layer, activation, 3, kernel.ragged_width, 3, 2, infers=True)
         yield kernel.case(f"with {activation}", check)
 
 
@@ -192,9 +196,9 @@ def _check_layer(
 
 
 def _check_both_directions(
-    kind: str, units: int, batch: int, library: GpuLibrary, type_name: str
+    kind: str, units: tuple[int, int], batch: int, library: GpuLibrary, type_name: str
 ) -> float:
-    layer = Bidirectional(layer_of(kind, 6, units), layer_of(kind, 6, 7))
+    layer = Bidirectional(*(layer_of(kind, 6, own) for own in units))
     problem = ragged_problem(layer, 3, batch)
     # Lengths that stay on the host reach the GPU through a kernel of their own.
     on_host = problem.with_options(lengths=problem.options["lengths"].tolist())

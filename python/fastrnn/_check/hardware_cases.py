@@ -18,7 +18,7 @@ def list_cases(module: Any, library: GpuLibrary) -> Iterator[Case]:
     checks = {"two CUDA streams": _check_streams, "graph capture": _check_graph}
     for kernel in one_of_each_sort(list_runnable(module, library)):
         for name, check in (checks | {"a long run, twice": _check_long_run}).items():
-            yield kernel.case(name, partial(check, kernel.kind, kernel.width - 3))
+            yield kernel.case(name, partial(check, kernel.kind, kernel.ragged_width))
     for name, check in checks.items():
         stepwise = partial(check, "lstm_projected", 45)
         yield Case(f"float32 stepwise, {name}", "float32", stepwise, {"family": "stepwise"})
