@@ -21,7 +21,8 @@ def test_the_published_pronunciation(gpu, public_data, family):
     gpu.force(family)
     units = encoder.w_hh.shape[1]
     if gpu.plan("gru", 1, units).family.name != family:
-        pytest.skip(f"this GPU has no {family} kernel for {units} units")
+        assert gpu.is_real or (gpu.emulator.name, family) == ("sm_75", "scalar")
+        pytest.skip(f"without clusters, no {family} kernel holds {units} units")
 
     letters = [[pronounce.LETTERS.index(letter)] for letter in (*word, "</s>")]
     state = fastrnn.forward(weights["enc_emb"][gpu.tensor(letters)], encoder, save=False).state

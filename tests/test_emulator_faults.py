@@ -2,11 +2,12 @@
 
 import re
 
+import numpy as np
 import pytest
 
 from emulator import GPUS
 from gpu import Gpu
-from problems import assert_close, make_problem, random_cell
+from problems import make_problem, random_cell
 
 ON_ALL_GPUS = pytest.mark.parametrize("gpu", GPUS, indirect=True)
 
@@ -16,15 +17,17 @@ def gpu(request, monkeypatch):
     return Gpu(request.param, monkeypatch)
 
 
-def sound_check(gpu, family, link, units):
+def sound_check(gpu, family, link, units, type_name="float32"):
     """A comparison with the reference, which has passed once. Its steps go round any mailbox."""
     gpu.force(family, link)
-    assert gpu.plan("tanh", 3, units).family.name == family
+    assert gpu.plan("tanh", 3, units, type_name).family.name == family
     problem = make_problem(random_cell("tanh", 3, units, seed=0), 12, 3, lengths=[12, 5, 9])
     exact = problem.exact()
 
     def check():
-        assert_close(gpu.solve(problem), exact)
+        eps = np.finfo(type_name).eps
+        for name, got in gpu.solve(problem, type_name).items():
+            assert np.abs(got - exact[name]).max() < 16 * eps * np.abs(exact[name]).max(), name
 
     check()
     return check
@@ -62,8 +65,8 @@ def test_a_missing_barrier(gpu, family):
 
 @ON_ALL_GPUS
 def test_a_wrong_fragment(gpu):
-    """Two registers of the first operand change places."""
-    check = sound_check(gpu, "tensor", "block", 128)
+    """Two registers of the first operand change places. sm_75 has mma only for float16."""
+    check = sound_check(gpu, "tensor", "block", 128, "float16")
     assert_exposed(gpu, check, r"(\bmma\.[^}]*\},\s*\{)(%\w+),\s*(%\w+)", r"\1\3, \2")
 
 

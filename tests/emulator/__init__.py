@@ -70,13 +70,13 @@ def import_module():
 class Emulator:
     """Makes one of `GPUS` the module's device, or skips the test if the build lacks it."""
 
-    def __init__(self, gpu):
-        self.module, self._hooks = import_module(), _Hooks()
+    def __init__(self, name):
+        self.name, self.module, self._hooks = name, import_module(), _Hooks()
         self._library = ctypes.CDLL(self.module.__file__)
         self._library.emulator_reset.restype = ctypes.c_bool
         self._library.emulator_run.restype = c_char_p
-        if not self._library.emulator_reset(int(gpu.removeprefix("sm_"))):
-            pytest.skip(f"this build of the emulator leaves out {gpu}")
+        if not self._library.emulator_reset(int(name.removeprefix("sm_"))):
+            pytest.skip(f"this build of the emulator leaves out {name}")
         self.module.load_cublas(self.module.__file__)
         self.is_dry = False
 
