@@ -24,6 +24,9 @@ add_cuda_module(_emulator ${built})
 target_link_libraries(_emulator PRIVATE emulator)
 set_target_properties(_emulator PROPERTIES CUDA_RUNTIME_LIBRARY None)
 
+# pybind11 then keeps its classes apart from the real module's, so one process can load both.
+target_compile_definitions(_emulator PRIVATE PYBIND11_COMPILER_TYPE="_emulator")
+
 # See runtime/substitutes.cpp.
 target_link_options(_emulator PRIVATE
   LINKER:--wrap=dlopen LINKER:--wrap=_ZN7fastrnn4cuda19kBlasWorkspaceBytesE)
