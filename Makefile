@@ -6,12 +6,12 @@ export PATH := $(BIN):$(PATH)
 PIP := $(BIN)/python -m pip install --quiet
 PYTEST := $(BIN)/python -m pytest
 CPP := $(shell find csrc cuda tests -name '*.h' -o -name '*.cpp' -o -name '*.cu' -o -name '*.cuh')
-SOURCES := CMakeLists.txt pyproject.toml $(CPP) $(shell find cuda tests -name '*.cmake') \
+SOURCES := CMakeLists.txt pyproject.toml $(CPP) $(shell find cuda tests -name '*.cmake' -o -name '*.inc') \
 	$(shell find python bench -name '*.py' -o -name '*.pyi')
 STRICT := -C cmake.define.CMAKE_COMPILE_WARNING_AS_ERROR=ON
 
-.PHONY: demo bench wheel lint format clean emulator compile-cuda test test-slow test-emulated \
-	test-sanitized test-clang test-no-openmp test-arm test-install
+.PHONY: demo bench wheel lint format clean emulator budget budget-table compile-cuda test test-slow \
+	test-emulated test-sanitized test-clang test-no-openmp test-arm test-install
 
 demo: $(VENV)/fastrnn.stamp
 	$(BIN)/python -m fastrnn demo
@@ -28,7 +28,7 @@ test-slow: $(VENV)/fastrnn.stamp $(VENV)/kernel-tests.group
 lint: $(VENV)/fastrnn.stamp $(VENV)/lint.group
 	$(BIN)/ruff check
 	$(BIN)/ruff format --check
-	$(BIN)/mypy --package fastrnn
+	$(BIN)/mypy --package fastrnn --package tools
 	$(BIN)/mypy --allow-subclassing-any --allow-untyped-decorators examples # PyTorch is not followed.
 	$(BIN)/clang-format --dry-run --Werror $(CPP)
 
@@ -74,6 +74,14 @@ build/emulated/built: | $(VENV)/cuda
 test-emulated: build/emulated/built $(VENV)/test.group
 	$(WITH_BUILD) $(BIN)/python -c 'import fastrnn._native_cuda, fastrnn._emulator'
 	$(WITH_BUILD) $(PYTEST) -k 'avx512 or sm_75 or sm_90 or emulator'
+
+# The machine code of each kernel, against its budget and against the planner's table.
+SASS = $(BIN)/python -m tools.sass $(<D)/site/fastrnn/_native_cuda*.so
+budget: build/emulated/built
+	$(SASS)
+
+budget-table: build/emulated/built
+	$(SASS) --write
 
 # The emulator alone, for work on a kernel: no machine code, and only what is named here.
 ARCH = 90

@@ -15,10 +15,11 @@ constexpr int kSharedCopies = 2, kMailboxCopies = 5;
 
 // What both families have in common.
 struct Layout {
+  Family family;
   Link link;
   int width, blocks;
-  int units;            // Of one block.
-  int operands, sums;   // That a lane offers to the product, and gets from it.
+  int units;           // Of one block.
+  int operands, sums;  // That a lane offers to the product, and gets from it.
   int threads = 0, most_tiles = 1;
   int lanes = 1;  // Of one thread. They are accessed together, so a layer must have whole sets.
   int weight_quads = 0, parked_quads = 0;  // Of one thread: all, and those in shared memory.
@@ -28,8 +29,9 @@ struct Layout {
   constexpr Index shared_bytes(int tiles) const { return fixed_bytes + Index{tiles} * tile_bytes; }
 
  protected:
-  constexpr Layout(Link link, int width, int blocks, CellShape cell, bool backward)
-      : link(link),
+  constexpr Layout(Family family, Link link, int width, int blocks, CellShape cell, bool backward)
+      : family(family),
+        link(link),
         width(width),
         blocks(blocks),
         units(width / blocks),
@@ -56,7 +58,7 @@ struct ScalarLayout : Layout {
 
   constexpr ScalarLayout(Link link, int width, int blocks, CellShape cell, int element_bytes,
                          bool backward)
-      : Layout(link, width, blocks, cell, backward) {
+      : Layout(Family::scalar, link, width, blocks, cell, backward) {
     const int value_bytes = std::max(element_bytes, 4);
     message_bytes = operands * width * value_bytes;
     // As few threads as can hold the weights in 128 registers, since each load of an operand serves
@@ -70,7 +72,7 @@ struct ScalarLayout : Layout {
     split = unit_threads;
     while (split < kWarp && transfers(2 * split) < transfers(split)) split *= 2;
     rows = split / unit_threads;
-    hold_weights(value_bytes, 168);
+    hold_weights(value_bytes, 164);
     fixed_bytes += inbox_bytes() + threads * value_bytes;  // With x, for a fused pass.
   }
 };
@@ -85,7 +87,7 @@ struct TensorLayout : Layout {
 
   constexpr TensorLayout(Link link, int width, int blocks, CellShape cell, int element_bytes,
                          bool backward)
-      : Layout(link, width, blocks, cell, backward) {
+      : Layout(Family::tensor, link, width, blocks, cell, backward) {
     threads = kWarps * kWarp;
     lanes = std::max(units / kWarp, 1);
     message_bytes = kTileSequences * operands * width * element_bytes;
@@ -95,9 +97,8 @@ struct TensorLayout : Layout {
     unit_tiles = std::min(sums > 1 ? 1 : shares_widely ? 4 : 2, units / 16);
     const int loads = message_bytes / (kWarp * kQuadBytes);
     while (loads % (splits = kWarps * unit_tiles * 16 / units) != 0) unit_tiles /= 2;
-    // Splitting float32 weights takes registers too, and so do lanes and parked weights.
-    const bool is_crowded = element_bytes == 4 && (lanes > 1 || units * width * cell.gates > 128 * threads);
-    hold_weights(element_bytes, is_crowded ? 112 : 128);
+    // Splitting float32 weights takes registers too, and so does a gated cell with many lanes.
+    hold_weights(element_bytes, element_bytes == 4 ? 112 : is_gated() && lanes > 2 ? 96 : 128);
     // With one barrier in a turn, a warp can be a turn ahead of another.
     sum_copies = link == Link::block ? 1 : 2;
     fixed_bytes += sum_copies * splits * kTileSequences * (sums * units + kSumsPadding) * 4;
@@ -114,6 +115,14 @@ constexpr Layout layout_of(const Kernel& kernel, Form form, int element_bytes, b
   if (family == Family::scalar)
     return ScalarLayout(link, width, blocks, cell_of(form), element_bytes, backward);
   return TensorLayout(link, width, blocks, cell_of(form), element_bytes, backward);
+}
+
+// The others are empty in the code for this architecture. sm_75 has 64 KB of shared memory for a
+// block, and nothing that multiplies bfloat16.
+constexpr bool is_compiled(const Layout& layout, Type type, int architecture) {
+  if (layout.link == Link::cluster) return architecture >= 90;
+  return architecture >= 80 || (layout.shared_bytes(1) <= 64 << 10 &&
+                                (layout.family == Family::scalar || type != Type::bfloat16));
 }
 
 }  // namespace fastrnn::cuda

@@ -11,7 +11,8 @@ namespace {
 
 bool can_run(const Kernel& kernel, const Shape& shape, const Device& device) {
   if (!kernel.serves(shape.form, bytes_of(shape.type)) || shape.units > kernel.width) return false;
-  if (kernel.link == Link::cluster) return device.clusters.count(kernel.blocks) && kernel.blocks <= device.multiprocessors;
+  if (kernel.link == Link::cluster)
+    return device.clusters.count(kernel.blocks) && kernel.blocks <= device.multiprocessors;
   // These blocks wait for each other, so all must run at once. Each fills a multiprocessor.
   return kernel.link == Link::block ||
          (device.cooperative && kernel.blocks * shape.directions <= device.multiprocessors);
@@ -23,22 +24,27 @@ void for_each_plan(int index, const Shape& shape, const Device& device, Consider
   const Kernel& kernel = kKernels[index];
   if (!can_run(kernel, shape, device)) return;
   const Layout layout = layout_of(kernel, shape.form, bytes_of(shape.type), shape.backward);
-  if (shape.divisor % layout.lanes != 0 || layout.shared_bytes(1) > device.shared_bytes) return;
+  if (!is_compiled(layout, shape.type, device.architecture) || shape.divisor % layout.lanes != 0 ||
+      layout.shared_bytes(1) > device.shared_bytes)
+    return;
   const KernelCost cost(kernel, layout, shape, device);
-  for (int tiles = 1; tiles <= layout.most_tiles && layout.shared_bytes(tiles) <= device.shared_bytes; ++tiles) {
+  for (int tiles = 1;
+       tiles <= layout.most_tiles && layout.shared_bytes(tiles) <= device.shared_bytes; ++tiles) {
     const Index sequences = kernel.family == Family::tensor ? tiles * kTileSequences : 1;
     const Index groups = std::max<Index>(ceil_div(shape.sequences, sequences), 1);
-    const Index launched = kernel.link == Link::l2 ? std::min(groups, cost.places() / shape.directions) : groups;
+    const Index launched =
+        kernel.link == Link::l2 ? std::min(groups, cost.places() / shape.directions) : groups;
     consider(Plan{index, launched, tiles, cost.cycles(groups, tiles)});
   }
 }
 
 // Lower is better: first by how far a plan strays from the overrides, then by time.
 auto rank(const Plan& plan, const Overrides& overrides) {
-  return std::tuple(overrides.kernel && overrides.kernel != plan.kernel,
-                    overrides.family && overrides.family != plan.family(),
-                    overrides.link && !(plan.kernel && overrides.link == kKernels[*plan.kernel].link),
-                    overrides.tiles ? std::abs(plan.tiles - *overrides.tiles) : 0, plan.cycles);
+  return std::tuple(
+      overrides.kernel && overrides.kernel != plan.kernel,
+      overrides.family && overrides.family != plan.family(),
+      overrides.link && !(plan.kernel && overrides.link == kKernels[*plan.kernel].link),
+      overrides.tiles ? std::abs(plan.tiles - *overrides.tiles) : 0, plan.cycles);
 }
 
 Form form_of(const Layer& layer) {
@@ -64,15 +70,22 @@ std::vector<Launch> plan_launches(const Network& network, Index steps, Index seq
   const std::vector<Layer>& layers = network.layers();
   const auto plan_launch = [&](Range range) {
     const Layer &first = layers[range.begin], &last = layers[range.end - 1];
-    const Index divisor = std::gcd(std::gcd(first.units, last.units), network.width(first.level + 1));
-    Shape shape{form_of(first), type, false, steps, sequences, std::max(first.units, last.units), divisor, static_cast<int>(range.size())};
+    const Index divisor =
+        std::gcd(std::gcd(first.units, last.units), network.width(first.level + 1));
+    Shape shape{form_of(first), type,
+                false,          steps,
+                sequences,      std::max(first.units, last.units),
+                divisor,        static_cast<int>(range.size())};
     Launch launch{range, shape.form, make_plan(shape, device, overrides), {}};
-    launch.plan.fuses_input = launch.plan.family() == Family::scalar && first.inputs <= kMostFusedInputs;
+    launch.plan.fuses_input =
+        launch.plan.family() == Family::scalar && first.inputs <= kMostFusedInputs;
     shape.backward = true;
     if (save) launch.backward_plan = make_plan(shape, device, overrides);
     return launch;
   };
-  const auto cycles = [](const Launch& launch) { return launch.plan.cycles + launch.backward_plan.cycles; };
+  const auto cycles = [](const Launch& launch) {
+    return launch.plan.cycles + launch.backward_plan.cycles;
+  };
 
   const Index count = layers.size();
   std::vector<Launch> launches;

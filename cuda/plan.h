@@ -15,7 +15,7 @@ struct Device {
   Index shared_bytes;  // The most that one block can have.
   // For each size, how many clusters fit at once if each block fills a multiprocessor.
   std::map<int, int> clusters;
-  bool cooperative;  // Whether a launch can guarantee that all its blocks run at once.
+  bool cooperative;      // Whether a launch can guarantee that all its blocks run at once.
   int architecture = 0;  // What the code that runs on it was compiled for: 90 for sm_90.
   // Whether they multiply half types at least eight times as fast as its other units do float32.
   bool fast_tensor_cores = false;

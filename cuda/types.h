@@ -10,7 +10,9 @@ namespace fastrnn::cuda {
 
 enum class Type { float32, float64, float16, bfloat16 };
 
-constexpr int bytes_of(Type type) { return type == Type::float64 ? 8 : type == Type::float32 ? 4 : 2; }
+constexpr int bytes_of(Type type) {
+  return type == Type::float64 ? 8 : type == Type::float32 ? 4 : 2;
+}
 
 struct Half {
   std::uint16_t bits;

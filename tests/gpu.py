@@ -108,13 +108,12 @@ class Gpu:
 
         self.monkeypatch.setattr(_cuda, "backend_for", backend_for)
 
-    def form_and_size(self, kind, type_name):
-        form = getattr(self.module.Form, kind if kind in GATED else "elman")
-        return form, getattr(self.torch, type_name).itemsize
-
     def plan(self, kind, batch, units, type_name="float32", **options):
-        form, element_bytes = self.form_and_size(kind, type_name)
-        return self.module.plan(self.settings, form, batch, units, False, element_bytes, **options)
+        form, type_ = (
+            self.module.Form[kind if kind in GATED else "elman"],
+            self.module.Type[type_name],
+        )
+        return self.module.plan(self.settings, form, batch, units, False, type_, **options)
 
     def capture(self, run):
         """A CUDA graph of `run`, and the results that its replays overwrite."""

@@ -208,7 +208,9 @@ def test_a_bias_gradient_keeps_its_digits_over_many_steps(gpu):
     grads = fastrnn.backward(fastrnn.forward(dy, layer), dy)
     np.testing.assert_allclose(grads.layers.b_ih.item(), 20_000 * float(np.float32(0.1)), rtol=2e-7)
     dy[5] = np.inf
-    grads = fastrnn.backward(fastrnn.forward(dy[:6], fastrnn.map_arrays(lambda a: a + 1, layer)), dy[:6])
+    grads = fastrnn.backward(
+        fastrnn.forward(dy[:6], fastrnn.map_arrays(lambda a: a + 1, layer)), dy[:6]
+    )
     assert grads.layers.b_ih.item() == np.inf
 
 

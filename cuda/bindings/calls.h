@@ -98,8 +98,8 @@ py::tuple forward(const Settings& settings, const DeviceArrays& arrays, const Ar
           dropout,        call.seed != nullptr,
           save,           arrays.index(),
           settings.device};
-  job.launches =
-      plan_launches(job.network, job.steps, job.sequences, kTypeOf<S>, save, settings.device, settings.overrides);
+  job.launches = plan_launches(job.network, job.steps, job.sequences, kTypeOf<S>, save,
+                               settings.device, settings.overrides);
 
   const Index outputs = job.network.width(job.network.levels());
   const py::object y =

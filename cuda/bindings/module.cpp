@@ -27,6 +27,12 @@ void bind_plan(py::module_& module) {
       .value("gru_reset_before", Form::gru_reset_before)
       .value("lstm_projected", Form::projected_lstm)
       .finalize();
+  py::native_enum<Type>(module, "Type", "enum.Enum")
+      .value("float32", Type::float32)
+      .value("float64", Type::float64)
+      .value("float16", Type::float16)
+      .value("bfloat16", Type::bfloat16)
+      .finalize();
   py::native_enum<Family>(module, "Family", "enum.Enum")
       .value("scalar", Family::scalar)
       .value("tensor", Family::tensor)
@@ -56,11 +62,13 @@ void bind_plan(py::module_& module) {
       .def_readonly("most_tiles", &Layout::most_tiles);
   bind_class<Kernel>(module, "Kernel")
       .def("serves", [](const Kernel& self, Form form,
-                        int element_bytes) { return self.serves(form, element_bytes); })
-      .def("layout", [](const Kernel& self, Form form, int element_bytes, bool backward) {
-        if (!self.serves(form, element_bytes)) throw py::value_error("the kernel does not serve this form and type");
-        return layout_of(self, form, element_bytes, backward);
-      })
+                        Type type) { return self.serves(form, bytes_of(type)); })
+      .def("layout",
+           [](const Kernel& self, Form form, Type type, bool backward) {
+             if (!self.serves(form, bytes_of(type)))
+               throw py::value_error("the kernel does not serve this form and type");
+             return layout_of(self, form, bytes_of(type), backward);
+           })
       .def_readonly("family", &Kernel::family)
       .def_readonly("link", &Kernel::link)
       .def_readonly("width", &Kernel::width)
@@ -75,13 +83,13 @@ void bind_plan(py::module_& module) {
   module.def(
       "plan",
       [](const Settings& settings, Form form, Index sequences, Index units, bool bidirectional,
-         int element_bytes, bool backward, Index steps) {
-        const Type type = element_bytes == 8 ? Type::float64 : element_bytes == 4 ? Type::float32 : Type::float16;
+         Type type, bool backward, Index steps) {
         return make_plan({form, type, backward, steps, sequences, units, units, 1 + bidirectional},
                          settings.device, settings.overrides);
       },
       py::arg("settings"), py::arg("form"), py::arg("sequences"), py::arg("units"),
-      py::arg("bidirectional"), py::arg("element_bytes"), py::arg("backward") = false, py::arg("steps") = 100);
+      py::arg("bidirectional"), py::arg("type"), py::arg("backward") = false,
+      py::arg("steps") = 100);
 }
 
 void bind_calls(py::module_& module) {

@@ -80,9 +80,9 @@ class Backward {
     bias_sums_.clear();
     for (const Layer& layer : network_.layers())
       bias_sums_.push_back(arena.take_matrix<double>(job_.sequences, bias_columns(layer)));
-    const Index width = job_.packed             ? network_.widest()
+    const Index width = job_.packed                            ? network_.widest()
                         : network_.levels() > 1 || copies_dy() ? network_.widest_output()
-                                                : 0;
+                                                               : 0;
     between_levels_ = arena.take_matrix<S>(rows, width).data;
     launcher_.lay_out(arena, job_);
     lay_out_products(arena);

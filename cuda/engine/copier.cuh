@@ -46,15 +46,17 @@ class Copier {
   template <class T>
   void add_array(T* to, const T* from, Index count) {
     static_assert(sizeof(T) % sizeof(S) == 0);
-    add_matrix({reinterpret_cast<S*>(to), 1}, reinterpret_cast<const S*>(from), count * (sizeof(T) / sizeof(S)), 1);
+    add_matrix({reinterpret_cast<S*>(to), 1}, reinterpret_cast<const S*>(from),
+               count * (sizeof(T) / sizeof(S)), 1);
   }
 
   // Zeros fill the rest of each row.
   void add_matrix(Matrix<S> to, const S* from, Index height, Index width) {
     if (all_.arrays.is_full()) run();
     const Index count = height * to.stride;
-    all_.arrays.add({{to.data, from, count}, static_cast<unsigned>(width), static_cast<unsigned>(to.stride)},
-                    ceil_div(count, PlainCopy<S>::kPerBlock));
+    all_.arrays.add(
+        {{to.data, from, count}, static_cast<unsigned>(width), static_cast<unsigned>(to.stride)},
+        ceil_div(count, PlainCopy<S>::kPerBlock));
   }
 
   // Launches what has been added since the last time, if anything.

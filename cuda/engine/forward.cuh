@@ -66,8 +66,10 @@ class Forward {
     for (std::size_t i = 0; i < call_.layers.size(); ++i) {
       const Layer& layer = network_.layers()[i];
       const auto first = reinterpret_cast<std::uintptr_t>(call_.layers[i].weights.w_hh) / sizeof(S);
-      const bool is_ragged = forward_plan_of(job_, i).kernel && (first | layer.outputs) % kWeightRun != 0;
-      w_hh_copies_.push_back(!job_.save && is_ragged ? take_padded_w_hh<S>(arena, layer) : tape_.layers[i].w_hh);
+      const bool is_ragged =
+          forward_plan_of(job_, i).kernel && (first | layer.outputs) % kWeightRun != 0;
+      w_hh_copies_.push_back(!job_.save && is_ragged ? take_padded_w_hh<S>(arena, layer)
+                                                     : tape_.layers[i].w_hh);
     }
   }
 
@@ -89,7 +91,8 @@ class Forward {
       const Layer& layer = network_.layers()[i];
       const Weights<const S>& given = call_.layers[i].weights;
       const auto& saved = tape_.layers[i];
-      if (w_hh_copies_[i]) copies.add_matrix(w_hh_copies_[i], given.w_hh, layer.sums(), layer.outputs);
+      if (w_hh_copies_[i])
+        copies.add_matrix(w_hh_copies_[i], given.w_hh, layer.sums(), layer.outputs);
       if (!job_.save) continue;
       copies.add_array(saved.w_ih, given.w_ih, layer.sums() * layer.inputs);
       if (layer.projects) copies.add_array(saved.w_hr, given.w_hr, layer.outputs * layer.units);
@@ -164,7 +167,7 @@ class Forward {
   Tape<S> tape_;
   BlasAccess<S> blas_;
   LevelScratch<S> input_sums_;
-  std::vector<Matrix<S>> w_hh_copies_;  // For each layer, or null.
+  std::vector<Matrix<S>> w_hh_copies_;     // For each layer, or null.
   std::vector<ProductGroup<S>> products_;  // For each level.
   RecurrenceLauncher<S, Pass::general> launcher_;
 };

@@ -30,7 +30,8 @@ class RecurrenceLauncher {
     for (const Launch& launch : job.launches) {
       if (job.sequences == 0 || job.network.layers()[launch.layers.begin].level != level) continue;
       const Level<Arrays> arrays{{arrays_of(launch.layers.begin), arrays_of(launch.layers.end - 1)},
-                                 mailboxes_, launch.plan_of(kBackward).tiles};
+                                 mailboxes_,
+                                 launch.plan_of(kBackward).tiles};
       with_form(launch.form,
                 [&](auto form) { run_form<decltype(form)::value>(launch, arrays, blas, stream); });
     }
@@ -38,13 +39,15 @@ class RecurrenceLauncher {
 
  private:
   static Layout layout_of(const Launch& launch) {
-    return cuda::layout_of(kKernels[*launch.plan_of(kBackward).kernel], launch.form, sizeof(S), kBackward);
+    return cuda::layout_of(kKernels[*launch.plan_of(kBackward).kernel], launch.form, sizeof(S),
+                           kBackward);
   }
 
   static Index mailbox_bytes(const Launch& launch) {
     const Plan& plan = launch.plan_of(kBackward);
     if (!plan.kernel || kKernels[*plan.kernel].link != Link::l2) return 0;
-    return launch.layers.size() * plan.groups * plan.tiles * kMailboxCopies * layout_of(launch).message_bytes;
+    return launch.layers.size() * plan.groups * plan.tiles * kMailboxCopies *
+           layout_of(launch).message_bytes;
   }
 
   template <Form kForm>
@@ -53,7 +56,8 @@ class RecurrenceLauncher {
     const Plan& plan = chosen.plan_of(kBackward);
     const int directions = chosen.layers.size();
     if (!plan.kernel) {
-      for (int i = 0; i < directions; ++i) stepper_.template run<kForm>(level.layers[i], blas, stream);
+      for (int i = 0; i < directions; ++i)
+        stepper_.template run<kForm>(level.layers[i], blas, stream);
       return;
     }
     fill(mailboxes_, kEmptyWord & 0xff, mailbox_bytes(chosen), stream);
@@ -64,11 +68,13 @@ class RecurrenceLauncher {
                     layout.shared_bytes(plan.tiles),
                     layout.link == Link::cluster ? layout.blocks : 1,
                     layout.link == Link::l2};
-    const Function function = function_among<kForm>(std::make_index_sequence<std::size(kKernels)>(), *plan.kernel, pass_of(plan, level));
+    const Function function = function_among<kForm>(std::make_index_sequence<std::size(kKernels)>(),
+                                                    *plan.kernel, pass_of(plan, level));
     launch(function, grid, level, stream);
   }
 
-  static Pass pass_of([[maybe_unused]] const Plan& plan, [[maybe_unused]] const Level<Arrays>& level) {
+  static Pass pass_of([[maybe_unused]] const Plan& plan,
+                      [[maybe_unused]] const Level<Arrays>& level) {
     if constexpr (kBackward) {
       return Pass::backward;
     } else if (level.layers[0].is_plain() && level.layers[1].is_plain()) {
@@ -106,7 +112,8 @@ class RecurrenceLauncher {
   template <Form kForm, std::size_t kIndex, Pass kOwnPass>
   static Function compiled() {
     constexpr Kernel kKernel = kKernels[kIndex];
-    return run_persistent<S, kForm, kOwnPass, kKernel.family, kKernel.link, kKernel.width, kKernel.blocks>;
+    return run_persistent<S, kForm, kOwnPass, kKernel.family, kKernel.link, kKernel.width,
+                          kKernel.blocks>;
   }
 
   Quad* mailboxes_;

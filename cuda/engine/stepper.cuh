@@ -19,7 +19,8 @@ class Stepper {
   void lay_out(Arena& arena, const Job& job) {
     Index values = 0, inner_values = 0, carried_bytes = 0;
     for (const Launch& launch : job.launches) {
-      for (Index i = launch.layers.begin; !launch.plan_of(kPass == Pass::backward).kernel && i < launch.layers.end; ++i) {
+      for (Index i = launch.layers.begin;
+           !launch.plan_of(kPass == Pass::backward).kernel && i < launch.layers.end; ++i) {
         const Layer& layer = job.network.layers()[i];
         const Index lanes = job.sequences * std::max(layer.units, layer.outputs);
         values = std::max(values, lanes * layer.cell.gates);
@@ -45,7 +46,8 @@ class Stepper {
     const int to = Lane::kBackward ? layer.outputs : layer.units;
     const Matrix<const S> w_hh{layer.w_hh, layer.w_hh_stride}, w_hr{layer.w_hr, layer.units};
     const Operand outer = operand(w_hh, rows, layer.outputs);
-    const Operand inner = operand(Cell::kProjects ? w_hr : w_hh.from(rows), layer.outputs, layer.units);
+    const Operand inner =
+        operand(Cell::kProjects ? w_hr : w_hh.from(rows), layer.outputs, layer.units);
     OneStep<Lane> one{layer,
                       std::max(from, to),
                       reinterpret_cast<typename Lane::Carried*>(carried_),

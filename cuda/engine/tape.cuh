@@ -107,7 +107,9 @@ struct Tape {
     std::optional<S*> current, spare;
     const auto reused = [&](Index level) {
       const Range range = layers_of(network, level);
-      if (forward_plan_of(job, range.begin).fuses_input || forward_plan_of(job, range.end - 1).fuses_input) current.swap(spare);
+      if (forward_plan_of(job, range.begin).fuses_input ||
+          forward_plan_of(job, range.end - 1).fuses_input)
+        current.swap(spare);
       if (!current) current = take(arena, job.rows, network.widest_output());
       return *current;
     };

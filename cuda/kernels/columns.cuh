@@ -21,10 +21,9 @@ struct Loaded {
     }
   }
 
-  // The value, in a register that the next load leaves alone. Without some arithmetic the assembler
-  // may instead copy the next load's result, and wait for it at once.
+  // Unless it is settled, the assembler may copy the next load's result, and wait for that at once.
   FASTRNN_DEVICE Sum<T> take(int j) const {
-    return pinned(std::is_same_v<T, Sum<T>> ? (*this)[j] + 0 : (*this)[j]);
+    return std::is_same_v<T, Sum<T>> ? settled((*this)[j]) : pinned((*this)[j]);
   }
 };
 

@@ -22,7 +22,8 @@ struct ForwardArrays : Recurrence<S> {
   // See `Pass`.
   bool is_plain() const {
     const bool is_tanh_or_gated = this->kind == Kind::tanh || shape_of(this->kind).gates > 1;
-    return is_tanh_or_gated && !previous_h && !this->schedule.flags && this->dropout.settings.recurrent == 0;
+    return is_tanh_or_gated && !previous_h && !this->schedule.flags &&
+           this->dropout.settings.recurrent == 0;
   }
 };
 
@@ -66,8 +67,10 @@ class ForwardLane : public LanePlace<S, kForm> {
     // Either of the two targets of h serves as y, so inference has no other.
     FASTRNN_DEVICE Columns(const Arrays& layer, int index)
         : input_sums(layer.input_sums, index, layer.units, Cell::kGates * layer.units),
-          y(layer.y ? layer.y : layer.y_copy, index, layer.y || layer.y_copy ? outputs(layer) : 0, layer.level_width),
-          y_copy(layer.y_copy, index, layer.y && layer.y_copy ? outputs(layer) : 0, layer.level_width),
+          y(layer.y ? layer.y : layer.y_copy, index, layer.y || layer.y_copy ? outputs(layer) : 0,
+            layer.level_width),
+          y_copy(layer.y_copy, index, layer.y && layer.y_copy ? outputs(layer) : 0,
+                 layer.level_width),
           previous_h(layer.previous_h, index, outputs(layer), outputs(layer)),
           inner_operands(layer.inner_operands, index, layer.units, layer.units),
           kept(layer.kept, index, layer.units, Cell::kKept * layer.units),
@@ -115,7 +118,7 @@ class ForwardLane : public LanePlace<S, kForm> {
       (apart ? last_recurrent_bias_ : biases_[gate]) += load(layer.b_hh, 1, 0);
       FASTRNN_UNROLL
       for (int i = 0; kIsFused && i < kMostFusedInputs; ++i)
-        input_weights_[gate][i] = load(layer.w_ih, layer.inputs, i);
+        input_weights_[gate][i] = settled(load(layer.w_ih, layer.inputs, i));
     }
   }
 
@@ -163,14 +166,15 @@ class ForwardLane : public LanePlace<S, kForm> {
     const bool counts = flags & kCounts, restarts = layer.restarts(flags);
     ForwardUnit<Value> unit = make_unit(carried, input, restarts, sums, inner_sum);
     const Value own_h = Equations::forward(unit), h = Cell::kProjects ? inner_sum : own_h;
-    Results results{counts ? h : 0, counts && !restarts ? carried.h() * carried.factor : 0, 0, {},
-                    counts};
+    Results results{
+        counts ? h : 0, counts && !restarts ? carried.h() * carried.factor : 0, 0, {}, counts};
     FASTRNN_UNROLL
     for (int i = 0; i < kMostKept; ++i) results.kept[i] = unit.kept[i];
     if constexpr (Cell::kHasInnerProduct)
       results.inner_operand = counts ? inner_operand(layer, carried, input, flags, sums) : 0;
     carried.state[0] = counts ? h : carried.h();
-    if constexpr (Cell::kMemory == Memory::c) carried.state[1] = counts ? unit.memory : carried.memory();
+    if constexpr (Cell::kMemory == Memory::c)
+      carried.state[1] = counts ? unit.memory : carried.memory();
     return results;
   }
 

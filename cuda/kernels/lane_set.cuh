@@ -85,7 +85,7 @@ class LaneSet {
     columns_.fetch(access, fetched.values);
   }
 
-  // A plain pass takes no step that its walk lacks. The flags are masked as `Loaded::take` adds.
+  // A plain pass takes no step that its walk lacks. Masking the flags settles them.
   FASTRNN_DEVICE Inputs prepare(const Fetched& fetched) const {
     Inputs inputs{{}, Lane::kIsPlain ? kCounts : pinned(fetched.flags.words[0] & kEveryFlag)};
     FASTRNN_UNROLL
@@ -93,7 +93,8 @@ class LaneSet {
     return inputs;
   }
 
-  FASTRNN_DEVICE void add_input_product(Inputs& inputs, const InputRow<typename Lane::Stored>& x) const {
+  FASTRNN_DEVICE void add_input_product(Inputs& inputs,
+                                        const InputRow<typename Lane::Stored>& x) const {
     FASTRNN_UNROLL
     for (int j = 0; j < kCount; ++j) lanes_[j].add_input_product(inputs.lanes[j], x);
   }
@@ -101,7 +102,8 @@ class LaneSet {
   FASTRNN_DEVICE Value inner_operand(const Carried& carried, const Inputs& inputs,
                                      const Sums& sums) const {
     static_assert(kCount == 1);
-    return lanes_[0].inner_operand(layer_, carried.lanes[0], inputs.lanes[0], inputs.flags, sums[0]);
+    return lanes_[0].inner_operand(layer_, carried.lanes[0], inputs.lanes[0], inputs.flags,
+                                   sums[0]);
   }
 
   FASTRNN_DEVICE Results advance(Carried& carried, const Inputs& inputs, const Sums& sums,
@@ -118,7 +120,8 @@ class LaneSet {
       });
     };
     // With many lanes, a branch costs less than their selects.
-    const Results results = kCount >= 8 && inputs.flags == kCounts ? with_flags(kCounts) : with_flags(inputs.flags);
+    const Results results =
+        kCount >= 8 && inputs.flags == kCounts ? with_flags(kCounts) : with_flags(inputs.flags);
     FASTRNN_UNROLL
     for (int j = 0; j < kCount; ++j) {
       Lane::offer(carried.lanes[j], results.lanes[j], operands[j]);

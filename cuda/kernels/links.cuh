@@ -79,7 +79,8 @@ class Mailbox {
     FASTRNN_UNROLL
     for (std::uint32_t& word : quad.values) word = min(word, kEmptyWord - 1);
     store_to_l2(copy_of(post) + position, quad);
-    store_to_l2(copy_of(post + kMailboxCopies - 2) + position, {kEmptyWord, kEmptyWord, kEmptyWord, kEmptyWord});
+    store_to_l2(copy_of(post + kMailboxCopies - 2) + position,
+                {kEmptyWord, kEmptyWord, kEmptyWord, kEmptyWord});
   }
 
   // Loads every `kWarp`th quad from `first` on, whether it has arrived or not.

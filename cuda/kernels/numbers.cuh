@@ -25,6 +25,13 @@ FASTRNN_DEVICE S narrow(Sum<S> value) {
   }
 }
 
+// The value, by way of an addition that the assembler cannot remove. So whatever makes the value,
+// such as a load, has ended here, and the value has a register of its own.
+template <class T>
+FASTRNN_DEVICE T settled(T value) {
+  return pinned(value + 0);
+}
+
 // A long sum that keeps what its additions round off. Most GPUs are slow in float64.
 template <class T>
 struct CompensatedSum {
@@ -50,7 +57,8 @@ struct ScalarMath {
     } else if constexpr (sizeof(S) == 2) {
       return approximate_tanh(x);
     } else {
-      const float far = fmaf(-2, approximate_reciprocal(1 + approximate_exp2(2 * kLog2E * fabsf(x))), 1);
+      const float far =
+          fmaf(-2, approximate_reciprocal(1 + approximate_exp2(2 * kLog2E * fabsf(x))), 1);
       // That cancels near zero. This is a minimax fit of the relative error.
       const float square = x * x;
       const float series =

@@ -35,15 +35,15 @@ using StepsOf = std::conditional_t<kFamily == Family::scalar,
                                    ScalarSteps<LaneOf<S, kForm, kPass>, kLink, kWidth, kBlocks>,
                                    TensorSteps<LaneOf<S, kForm, kPass>, kLink, kWidth, kBlocks>>;
 
-// tools/sass reads these arguments from a kernel's name. The planner never picks a cluster for code
-// that was compiled without them.
+template <class Steps, class S>
+constexpr bool kIsCompiled = is_compiled(Steps::kLayout, kTypeOf<S>, kArchitecture);
+
+// tools/sass reads these arguments from a kernel's name.
 template <class S, Form kForm, Pass kPass, Family kFamily, Link kLink, int kWidth, int kBlocks>
 FASTRNN_KERNEL((StepsOf<S, kForm, kPass, kFamily, kLink, kWidth, kBlocks>::kThreads))
 run_persistent([[maybe_unused]] FASTRNN_ARGUMENT Level<ArraysOf<S, kPass>> level) {
-  if constexpr (kLink != Link::cluster || kHasClusters) {
-    StepsOf<S, kForm, kPass, kFamily, kLink, kWidth, kBlocks>::run(level.own_layer(),
-                                                                   level.mailboxes, level.tiles);
-  }
+  using Steps = StepsOf<S, kForm, kPass, kFamily, kLink, kWidth, kBlocks>;
+  if constexpr (kIsCompiled<Steps, S>) Steps::run(level.own_layer(), level.mailboxes, level.tiles);
 }
 
 }  // namespace fastrnn::cuda

@@ -7,7 +7,8 @@ namespace fastrnn::cuda {
 
 // Reads a patch of the matrix of a step's product, where [unit][source] is what the operand of
 // `source` is multiplied by on its way to a sum of `unit`. Backward, that is w_hh transposed.
-// The patch starts at multiples of its sizes, which are at most `kWeightRun`. It is zero past the last unit.
+// The patch starts at multiples of its sizes, which are at most `kWeightRun`. It is zero past the
+// last unit.
 template <bool kBackward, class S, int kUnits, int kSources>
 FASTRNN_DEVICE void read_weights(S (&patch)[kUnits][kSources], const Recurrence<S>& layer, int gate,
                                  int unit, int source) {

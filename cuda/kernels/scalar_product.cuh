@@ -23,7 +23,8 @@ class ScalarProduct {
  private:
   static constexpr int kOperands = Lane::kOperands, kSums = Lane::kSums, kUnits = kLayout.units;
   static constexpr int kSplit = kLayout.split, kRows = kLayout.rows, kSlots = kRows * kSums;
-  static constexpr int kRun = kQuadBytes / sizeof(Value), kRuns = kOperands * kWidth / kSplit / kRun;
+  static constexpr int kRun = kQuadBytes / sizeof(Value),
+                       kRuns = kOperands * kWidth / kSplit / kRun;
   static constexpr int kChains = std::max(4 / kSlots, 1);  // To hide latency.
   static_assert(kThreads % kWarp == 0 && kWidth % (kSplit * kRun) == 0);
 
@@ -94,7 +95,8 @@ class ScalarProduct {
  private:
   static FASTRNN_DEVICE int part() { return thread_index() % unsigned{kSplit}; }
 
-  // Backward, it is the weights of neighbouring units that are adjacent in memory.
+  // Backward, it is the weights of neighbouring units that are adjacent in memory. They are
+  // settled, or the step loop would wait for their loads, and with them for its prefetches.
   FASTRNN_DEVICE void load_weights(const Recurrence<S>& layer) {
     constexpr int kTogether = !Lane::kBackward ? 1 : kRows < kRun ? kRows : kRun;
     constexpr int kOperandRuns = kRuns / kOperands;
@@ -103,16 +105,16 @@ class ScalarProduct {
       FASTRNN_UNROLL
       for (int first = 0; first < kSlots; first += kTogether) {
         S patch[kTogether][kRun];
-        read_weights<Lane::kBackward>(patch, layer, Lane::kBackward ? k / kOperandRuns : first % kSums,
-                    (unit() ^ first / kSums) & -kTogether,
-                    (k % kOperandRuns * kSplit + part()) * kRun);
+        read_weights<Lane::kBackward>(
+            patch, layer, Lane::kBackward ? k / kOperandRuns : first % kSums,
+            (unit() ^ first / kSums) & -kTogether, (k % kOperandRuns * kSplit + part()) * kRun);
         FASTRNN_UNROLL
         for (int i = 0; i < kRun; ++i) reorder(patch, i);
         FASTRNN_UNROLL
         for (int row = 0; row < kTogether; ++row) {
           Run run;
           FASTRNN_UNROLL
-          for (int i = 0; i < kRun; ++i) run.values[i] = widen(patch[row][i]);
+          for (int i = 0; i < kRun; ++i) run.values[i] = settled(widen(patch[row][i]));
           weights_.set(k * kSlots + first + row, run);
         }
       }

@@ -15,7 +15,10 @@ class ScalarSteps {
   // A load from global memory outlasts a step, so inputs are requested a batch of steps early. All
   // loads share a scoreboard, and a wait for any is a wait for the newest. So a whole batch is
   // prepared before the next is requested.
-  static constexpr int kBatch = Lane::Cell::kGates == 1 ? 8 : kWidth <= 64 ? 4 : 2;
+  static constexpr int kBatch = (Lane::Cell::kGates == 1 ? 8
+                                 : kWidth <= 64          ? 4
+                                                         : 2) /
+                                (sizeof(S) == 8 ? 2 : 1);
 
   struct Shared {
     InputRow<S> x[Product::kThreads / kMostFusedInputs];
@@ -24,7 +27,8 @@ class ScalarSteps {
   static_assert(sizeof(Shared) <= Product::kLayout.fixed_bytes);
 
   template <class Arrays>
-  static FASTRNN_DEVICE auto input_batch([[maybe_unused]] const Arrays& layer, [[maybe_unused]] Shared& shared) {
+  static FASTRNN_DEVICE auto input_batch([[maybe_unused]] const Arrays& layer,
+                                         [[maybe_unused]] Shared& shared) {
     if constexpr (Lane::kIsFused) {
       return InputBatch<S, kBatch>(layer, shared.x);
     } else {
@@ -33,6 +37,7 @@ class ScalarSteps {
   }
 
  public:
+  static constexpr Layout kLayout = Product::kLayout;
   static constexpr int kThreads = Product::kThreads;
 
   static FASTRNN_DEVICE void run(const typename Lane::Arrays& layer, Quad*, int) {

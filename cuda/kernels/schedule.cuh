@@ -134,7 +134,9 @@ static FASTRNN_KERNEL(kPlainThreads) make_schedule(FASTRNN_ARGUMENT ScheduleInpu
   const bool valid = length >= 0 && length <= schedule.steps;
   int extent = valid ? static_cast<int>(length) : schedule.steps;
   // Every step of an invalid sequence counts, and none restarts, so its NaN reaches them all.
-  if (schedule.flags) extent = write_flags(valid ? given : ScheduleInputs{schedule, false, nullptr, nullptr, nullptr}, sequence, extent);
+  if (schedule.flags)
+    extent = write_flags(valid ? given : ScheduleInputs{schedule, false, nullptr, nullptr, nullptr},
+                         sequence, extent);
   if (thread_index() % kWarp == 0) schedule.extents[sequence] = valid ? extent : Schedule::kInvalid;
 }
 

@@ -1,7 +1,7 @@
 // How a tile's operands reach the tensor cores of a group's blocks.
 //
-// A message is a series of loads. Each gives every lane of a warp one quad: four quads of each of the
-// eight sequences, side by side.
+// A message is a series of loads. Each gives every lane of a warp one quad: four quads of each of
+// the eight sequences, side by side.
 #pragma once
 
 #include "kernels/links.cuh"
@@ -39,14 +39,16 @@ class TensorLink {
     inbox.template send<kCopies>(turn.post, inbox.message(turn.post).quads + position, quad, copy);
   }
 
-  // Calls `use(load, quad)` with the quad at `first` and those of the following loads. It calls
+  // Gives `user.add(load, quad)` the quad at `first` and those of the following loads. It calls
   // `prefetch` where loads from global memory will delay nothing.
-  template <class Use, class Prefetch>
-  FASTRNN_DEVICE void receive(Shared& inbox, Turn turn, Turn, int first, Use use, Prefetch prefetch) {
+  template <class User, class Prefetch>
+  FASTRNN_DEVICE void receive(Shared& inbox, Turn turn, Turn, int first, User& user,
+                              Prefetch prefetch) {
     prefetch();
     const Message& message = inbox.collect(turn.post);
     FASTRNN_UNROLL
-    for (int load = 0; load < kLoads; ++load) use(load, Quad{message.quads[first + load * kWarp]});
+    for (int load = 0; load < kLoads; ++load)
+      user.add(load, Quad{message.quads[first + load * kWarp]});
   }
 };
 
@@ -81,8 +83,9 @@ class TensorLink<Link::l2, kBlocks, kAllLoads, kLoads, kLoadsInFlight> {
 
   // A request stands before the branch on the one before, or the assembler would put it off until
   // just before its own use. Other loads come after the last poll, which would wait for them too.
-  template <class Use, class Prefetch>
-  FASTRNN_DEVICE void receive(Shared&, Turn turn, Turn next, int first, Use use, Prefetch prefetch) {
+  template <class User, class Prefetch>
+  FASTRNN_DEVICE void receive(Shared&, Turn turn, Turn next, int first, User& user,
+                              Prefetch prefetch) {
     FASTRNN_UNROLL
     for (int load = 0; load < kLoads; load += kLoadsInFlight) {
       const bool is_last = load + kLoadsInFlight == kLoads;
@@ -97,19 +100,18 @@ class TensorLink<Link::l2, kBlocks, kAllLoads, kLoads, kLoadsInFlight> {
       for (; is_incomplete; is_incomplete = Box::lacks_words(quads)) {
         mailbox(turn).request(turn.post, first + load * kWarp, quads);
         if (!is_last) request_more();
+        if (load > 0) user.settle();
       }
       if (is_last) prefetch();
       FASTRNN_UNROLL
-      for (int i = 0; i < kLoadsInFlight; ++i) use(load + i, quads[i]);
+      for (int i = 0; i < kLoadsInFlight; ++i) user.add(load + i, quads[i]);
     }
   }
 
  private:
   using Box = Mailbox<kAllLoads * kWarp>;
 
-  FASTRNN_DEVICE Box mailbox(Turn turn) const {
-    return {mailboxes_, first_mailbox_ + turn.tile};
-  }
+  FASTRNN_DEVICE Box mailbox(Turn turn) const { return {mailboxes_, first_mailbox_ + turn.tile}; }
 
   Quad* mailboxes_;
   unsigned first_mailbox_;

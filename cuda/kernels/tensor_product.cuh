@@ -37,7 +37,8 @@ class TensorProduct {
   static constexpr int kRuns = 2 * kUnitTiles / kUnitRun;
   static_assert(kLanes <= kQuadTerms && kLoads * kTiles * 2 == kLayout.weight_quads);
 
-  // So many that the work on the ones before them covers the L2 cache's latency, if registers allow.
+  // So many that the work on the ones before them covers the L2 cache's latency, if registers
+  // allow.
   static constexpr int kMostInFlight = kTiles == 1 ? 8 : kTiles > 2 && kWordTerms == 1 ? 2 : 4;
   static constexpr int kLoadsInFlight = largest_divisor(kLoads, kMostInFlight);
 
@@ -46,6 +47,15 @@ class TensorProduct {
   };
 
   using Weights = Resident<Quad, kLayout.weight_quads, kLayout.parked_quads, kThreads>;
+
+  struct Tiles : TileSums<S, kTiles> {
+    const Weights& weights;
+
+    FASTRNN_DEVICE void add(int load, const Quad& operands) {
+      const auto of_load = [&](int tile, int k) { return weights[fragment(load, tile, k)]; };
+      TileSums<S, kTiles>::add(of_load, operands);
+    }
+  };
 
  public:
   using Exchange = TensorLink<kLink, kBlocks, kOperands * kOperandLoads, kLoads, kLoadsInFlight>;
@@ -69,7 +79,8 @@ class TensorProduct {
   static FASTRNN_DEVICE int first_unit() { return rank() * kUnits + own_unit(); }
   static FASTRNN_DEVICE bool writes() { return kUnits >= kWarp || lane() < kUnits; }
 
-  FASTRNN_DEVICE void post(Inbox& inbox, Turn turn, const float (&operands)[kLanes][kOperands]) const {
+  FASTRNN_DEVICE void post(Inbox& inbox, Turn turn,
+                           const float (&operands)[kLanes][kOperands]) const {
     constexpr int kQuadThreads = kQuadTerms / kLanes;
     const unsigned quad = first_unit() / unsigned{kQuadTerms};
     const int first = quad / kLoadQuads * kWarp + warp() * kLoadQuads + quad % kLoadQuads;
@@ -87,11 +98,10 @@ class TensorProduct {
 
   // `prefetch` issues the loads of the next turn's input.
   template <class Prefetch>
-  FASTRNN_DEVICE void multiply(Inbox& inbox, Turn turn, Turn next, float (&results)[kLanes][kSums], Prefetch prefetch) {
-    TileSums<S, kTiles> tiles;
-    exchange_.receive(inbox, turn, next, first_quad(), [&](int load, const Quad& operands) {
-      tiles.add([&](int tile, int k) { return weights_[fragment(load, tile, k)]; }, operands);
-    }, prefetch);
+  FASTRNN_DEVICE void multiply(Inbox& inbox, Turn turn, Turn next, float (&results)[kLanes][kSums],
+                               Prefetch prefetch) {
+    Tiles tiles{{}, weights_};
+    exchange_.receive(inbox, turn, next, first_quad(), tiles, prefetch);
     auto& sums = shared_.sums[turns_++ % (sizeof(shared_.sums) / sizeof(shared_.sums[0]))];
     FASTRNN_UNROLL
     for (int i = 0; i < kSums * kRuns * 2; ++i) {
@@ -107,9 +117,11 @@ class TensorProduct {
     FASTRNN_UNROLL
     for (int i = 0; i < kSums * kSplits; ++i) {
       const int sum = i % kSums, split = i / kSums;
-      const auto partial = *reinterpret_cast<const OwnSums*>(&sums[split][warp()][sum * kUnits + own_unit()]);
+      const auto partial =
+          *reinterpret_cast<const OwnSums*>(&sums[split][warp()][sum * kUnits + own_unit()]);
       FASTRNN_UNROLL
-      for (int j = 0; j < kLanes; ++j) results[j][sum] = split == 0 ? partial.values[j] : results[j][sum] + partial.values[j];
+      for (int j = 0; j < kLanes; ++j)
+        results[j][sum] = split == 0 ? partial.values[j] : results[j][sum] + partial.values[j];
     }
   }
 
@@ -161,7 +173,8 @@ class TensorProduct {
     FASTRNN_UNROLL
     for (int i = 0; i < 4; ++i) {
       quad.values[i] = kOwnWords == 4 ? own[i % kOwnWords]
-                                      : shuffle_from(own[i % kOwnWords], i * kWordTerms / kLanes, kQuadTerms / kLanes);
+                                      : shuffle_from(own[i % kOwnWords], i * kWordTerms / kLanes,
+                                                     kQuadTerms / kLanes);
     }
     return quad;
   }
@@ -175,8 +188,9 @@ class TensorProduct {
       S patches[kWordTerms][kUnitRun][4];
       FASTRNN_UNROLL
       for (int half = 0; half < kWordTerms; ++half) {
-        read_weights<Lane::kBackward>(patches[half], layer, Lane::kBackward ? in_message / kOperandLoads : sum,
-                    rank() * kUnits + run_start(run), source + 4 * half);
+        read_weights<Lane::kBackward>(patches[half], layer,
+                                      Lane::kBackward ? in_message / kOperandLoads : sum,
+                                      rank() * kUnits + run_start(run), source + 4 * half);
       }
       FASTRNN_UNROLL
       for (int j = 0; j < kUnitRun; ++j) {

@@ -41,10 +41,10 @@ class TensorSteps {
   using Carried = typename Set::Carried;
 
  public:
+  static constexpr Layout kLayout = Product::kLayout;
   static constexpr int kThreads = Product::kThreads;
 
-  static FASTRNN_DEVICE void run(const typename Lane::Arrays& layer, Quad* mailboxes,
-                                 int tiles) {
+  static FASTRNN_DEVICE void run(const typename Lane::Arrays& layer, Quad* mailboxes, int tiles) {
     TensorSteps steps(layer, mailboxes, kTakesTurns ? tiles : 1);
     for (int tile = 0; tile < steps.tiles_; ++tile) Exchange::open(shared_of(tile).inbox);
     Exchange::sync_peers();
@@ -58,7 +58,8 @@ class TensorSteps {
   }
 
  private:
-  static constexpr bool kTakesTurns = Product::kLayout.most_tiles > 1;  // Else it stays in registers.
+  static constexpr bool kTakesTurns =
+      Product::kLayout.most_tiles > 1;  // Else it stays in registers.
 
   struct LoneTile {
     typename Product::Inbox inbox;
@@ -94,7 +95,8 @@ class TensorSteps {
     for (int tile = tiles_ - 1; tile >= 0; --tile) {
       walk = set_.walk(sequence_in(tile));
       carried = set_.start(sequence_in(tile), operands);
-      if constexpr (kTakesTurns) shared_of(tile).walk.put(walk), shared_of(tile).carried.put(carried);
+      if constexpr (kTakesTurns)
+        shared_of(tile).walk.put(walk), shared_of(tile).carried.put(carried);
       if (steps > 0) product_.post(shared_of(tile).inbox, {tile, posts_}, operands);
     }
     Exchange::end_round();
@@ -109,11 +111,12 @@ class TensorSteps {
       const int next_tile = ends_round ? 0 : tile + 1, next_step = step + ends_round;
       typename Set::Inputs inputs;
       typename Set::Sums sums;
-      product_.multiply(shared.inbox, {tile, posts_ + step}, {next_tile, posts_ + next_step}, sums, [&] {
-        inputs = set_.prepare(fetched);
-        if constexpr (kTakesTurns) walk = shared_of(next_tile).walk.get();
-        set_.fetch(walk, next_step, fetched);
-      });
+      product_.multiply(shared.inbox, {tile, posts_ + step}, {next_tile, posts_ + next_step}, sums,
+                        [&] {
+                          inputs = set_.prepare(fetched);
+                          if constexpr (kTakesTurns) walk = shared_of(next_tile).walk.get();
+                          set_.fetch(walk, next_step, fetched);
+                        });
       if constexpr (kTakesTurns) carried = shared.carried.get(), walk = shared.walk.get();
       const typename Set::Results results = set_.advance(carried, inputs, sums, operands);
       if (step + 1 < steps) product_.post(shared.inbox, {tile, posts_ + step + 1}, operands);

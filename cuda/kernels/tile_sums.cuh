@@ -43,7 +43,17 @@ class TileSums {
     }
   }
 
-  FASTRNN_DEVICE float total(int tile, int i) const { return kChains == 1 ? sums_[tile][i] : sums_[tile][i] + sums_[kTiles + tile][i]; }
+  // For a side path. If only later code used the sums, the assembler would put off their additions
+  // until then, and keep every term in a register.
+  FASTRNN_DEVICE void settle() {
+    FASTRNN_UNROLL
+    for (int i = 0; std::is_same_v<S, float> && i < 4 * kTiles; ++i)
+      sums_[i / 4][i % 4] = settled(sums_[i / 4][i % 4]);
+  }
+
+  FASTRNN_DEVICE float total(int tile, int i) const {
+    return kChains == 1 ? sums_[tile][i] : sums_[tile][i] + sums_[kTiles + tile][i];
+  }
 
  private:
   static constexpr std::uint32_t kDroppedBits = 0x1fff, kHalfway = 0x1000;  // Of a TensorFloat.
@@ -89,14 +99,11 @@ class TileSums {
     }
   }
 
-  // The same by multiply-adds. In each round a lane applies its weights to the operands of two
-  // sequences, and passes the sums to the lane that holds their totals.
+  // For float32 on sm_75, by multiply-adds. In each round a lane applies its weights to the
+  // operands of two sequences, and passes the sums to the lane that holds their totals.
   template <class Weights>
   FASTRNN_DEVICE void add_by_shuffles(Weights weights, const std::uint32_t (&operands)[4]) {
-    constexpr int kWordTerms = 4 / sizeof(S);
-    const auto term = [](std::uint32_t word, int i) {
-      return from_bits(kWordTerms == 1 ? word : i == 0 ? word << 16 : word & 0xffff0000);
-    };
+    static_assert(std::is_same_v<S, float>);
     const int column = thread_index() % 4;
     FASTRNN_UNROLL
     for (int round = 0; round < 4; ++round) {
@@ -104,16 +111,12 @@ class TileSums {
       FASTRNN_UNROLL
       for (int word = 0; word < 4; ++word) {
         const int owner = (column ^ round) * 8 + column;
-        const std::uint32_t pair[] = {shuffle_from(operands[word], owner),
-                                      shuffle_from(operands[word], owner + 4)};
+        const float operand = from_bits(operands[word]);
+        const float pair[] = {shuffle_from(operand, owner), shuffle_from(operand, owner + 4)};
         FASTRNN_UNROLL
-        for (int i = 0; i < 2 * kTiles; ++i) {
-          const int tile = i / 2, half = i % 2;
-          const std::uint32_t weight =
-              pinned(weights(tile, word / 2).values[word % 2 * 2 + half]);
-          FASTRNN_UNROLL
-          for (int j = 0; j < 2 * kWordTerms; ++j)
-            partial[tile][2 * half + j % 2] += term(weight, j / 2) * term(pair[j % 2], j / 2);
+        for (int i = 0; i < 4 * kTiles; ++i) {
+          const std::uint32_t weight = weights(i / 4, word / 2).values[word % 2 * 2 + i / 2 % 2];
+          partial[i / 4][i % 4] += from_bits(weight) * pair[i % 2];
         }
       }
       FASTRNN_UNROLL

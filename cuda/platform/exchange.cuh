@@ -31,8 +31,6 @@ FASTRNN_DEVICE void fence_device() { asm volatile("fence.acq_rel.gpu;" ::: "memo
 
 // Within a cluster, from sm_90 on.
 
-constexpr bool kHasClusters = kArchitecture >= 90;
-
 // Counts the bytes that have arrived in this block, one phase after another.
 struct ByteBarrier {
   std::uint64_t state;
@@ -63,8 +61,8 @@ FASTRNN_DEVICE void expect_bytes(ByteBarrier& barrier, int bytes) {
                : "memory");
 }
 
-// The wait has the block's scope, as in CUTLASS: the bytes that it counts are in this block's shared
-// memory. The cluster's scope would empty the L1 cache, and its fence wait for every load.
+// The wait has the block's scope, as in CUTLASS: the bytes that it counts are in this block's
+// shared memory. The cluster's scope would empty the L1 cache, and its fence wait for every load.
 FASTRNN_DEVICE void await_phase(ByteBarrier& barrier, std::uint32_t parity) {
   asm volatile(
       "{ .reg .pred done; waiting: mbarrier.try_wait.parity.shared::cta.b64 done, [%0], %1; "

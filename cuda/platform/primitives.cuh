@@ -78,18 +78,22 @@ FASTRNN_DEVICE void load_if(bool wanted, std::uint32_t* to, std::uint64_t from) 
     asm volatile(FASTRNN_IF("%1", "ld.global.u32 %0, [%2]") : "+r"(to[0]) : "r"(test), "l"(from));
   } else if constexpr (kBytes == 8) {
     asm volatile(FASTRNN_IF("%2", "ld.global.v2.u32 {%0, %1}, [%3]")
-                 : "+r"(to[0]), "+r"(to[1]) : "r"(test), "l"(from));
+                 : "+r"(to[0]), "+r"(to[1])
+                 : "r"(test), "l"(from));
   } else {
     static_assert(kBytes == 16);
     asm volatile(FASTRNN_IF("%4", "ld.global.v4.u32 {%0, %1, %2, %3}, [%5]")
-                 : "+r"(to[0]), "+r"(to[1]), "+r"(to[2]), "+r"(to[3]) : "r"(test), "l"(from));
+                 : "+r"(to[0]), "+r"(to[1]), "+r"(to[2]), "+r"(to[3])
+                 : "r"(test), "l"(from));
   }
 }
 
 template <int kBytes>
 FASTRNN_DEVICE void store_if(bool wanted, std::uint64_t to, const std::uint32_t* from) {
-#define FASTRNN_STORE(type, values, ...) \
-  asm volatile(FASTRNN_IF("%0", "st.global." type " [%1], " values) : : "r"(int{wanted}), "l"(to), __VA_ARGS__)
+#define FASTRNN_STORE(type, values, ...)                            \
+  asm volatile(FASTRNN_IF("%0", "st.global." type " [%1], " values) \
+               :                                                    \
+               : "r"(int{wanted}), "l"(to), __VA_ARGS__)
   if constexpr (kBytes == 2) {
     FASTRNN_STORE("u16", "%2", "h"(static_cast<std::uint16_t>(from[0])));
   } else if constexpr (kBytes == 4) {
@@ -98,7 +102,8 @@ FASTRNN_DEVICE void store_if(bool wanted, std::uint64_t to, const std::uint32_t*
     FASTRNN_STORE("v2.u32", "{%2, %3}", "r"(from[0]), "r"(from[1]));
   } else {
     static_assert(kBytes == 16);
-    FASTRNN_STORE("v4.u32", "{%2, %3, %4, %5}", "r"(from[0]), "r"(from[1]), "r"(from[2]), "r"(from[3]));
+    FASTRNN_STORE("v4.u32", "{%2, %3, %4, %5}", "r"(from[0]), "r"(from[1]), "r"(from[2]),
+                  "r"(from[3]));
   }
 #undef FASTRNN_STORE
 }

@@ -53,20 +53,20 @@ def _batches(options: argparse.Namespace, scratch: str) -> Iterator[Batch]:
         chosen = []
         for function in functions_in(file, Path(tempfile.mkdtemp(dir=scratch))):
             kernel = identify(function.signature, function.architecture, enumerators)
-            if _can_run(function, kernel) and words <= set(report.title(function, kernel).split()):
+            title = set(report.title(function, kernel).split())
+            if function.architecture in MACHINES and words <= title:
                 chosen.append((function, kernel))
         for _, group in groupby(chosen, key=lambda entry: entry[0].cubin):
             yield dict(group)
 
 
-def _can_run(function: Function, kernel: Kernel | None) -> bool:
-    """Before sm_90 there are no clusters, and their kernels only trap."""
-    needs_clusters = kernel is not None and kernel.link == "cluster"
-    return function.architecture in MACHINES and not (needs_clusters and function.architecture < 90)
-
-
 def _analyse_batch(batch: Batch) -> list[Analysis]:
-    return [analyse(function, batch[function], code) for function, code in disassemble(list(batch))]
+    """A kernel that an architecture cannot run is empty there."""
+    return [
+        analyse(function, batch[function], code)
+        for function, code in disassemble(list(batch))
+        if any(instruction.is_prefetch for instruction in code)
+    ]
 
 
 def _analyse_files(options: argparse.Namespace) -> list[Analysis]:

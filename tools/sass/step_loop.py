@@ -7,8 +7,8 @@ from typing import NamedTuple
 from .flow import Block, Loop, find_loops
 from .listing import Instruction
 
-# Fewer than any product has, and more than a loop that only copies or waits.
-_LEAST_MULTIPLY_ADDS = 8
+# As many as the smallest product has, and more than a loop that only copies or waits.
+_LEAST_MULTIPLY_ADDS = 4
 
 
 @dataclass(frozen=True)

@@ -27,7 +27,7 @@ from .problems import (
 from .trial import Trial
 
 _PERSISTENT_KINDS = ["tanh", "gru", "lstm"]
-_ELEMENT_BYTES = {"float64": 8, "float32": 4, "float16": 2, "bfloat16": 2}
+_HALF_TYPES = ["float16", "bfloat16"]
 _TILE = 8  # Sequences.
 _FUSED_INPUTS = 4  # Up to this many, a scalar kernel computes the input's product itself.
 _FEW_BLOCKS = 8  # Larger groups get few steps, since an emulator takes long over each.
@@ -89,9 +89,9 @@ def list_runnable(module: Any, library: GpuLibrary) -> list[Runnable]:
         sort = kernel.family.name, kernel.link.name, kernel.width, kernel.blocks
         for kind, type_name in product(_PERSISTENT_KINDS, library.types):
             form = getattr(module.Form, kind if kind in GATED else "elman")
-            size = _ELEMENT_BYTES[type_name]
-            if module.plan(settings, form, 1, kernel.width, False, size).kernel == index:
-                layout = kernel.layout(form, size, False)
+            type_ = module.Type[type_name]
+            if module.plan(settings, form, 1, kernel.width, False, type_).kernel == index:
+                layout = kernel.layout(form, type_, False)
                 runnable.append(
                     Runnable(index, *sort, kind, type_name, layout.lanes, layout.most_tiles)
                 )
@@ -142,7 +142,10 @@ def _variant_cases(kernel: Runnable) -> Iterator[Case]:
     # With one sequence more than a group holds, a second group is nearly empty.
     shapes = [(1, full, _TILE - 1), (min(2, kernel.most_tiles), ragged, _TILE + 1)]
     if kernel.most_tiles > 1 and kernel.blocks <= _FEW_BLOCKS:
-        shapes += [(3, ragged, 3 * _TILE + 1), (kernel.most_tiles, full, kernel.most_tiles * _TILE - 3)]
+        shapes += [
+            (3, ragged, 3 * _TILE + 1),
+            (kernel.most_tiles, full, kernel.most_tiles * _TILE - 3),
+        ]
     for tiles, units, batch in shapes:
         # A mailbox in the L2 cache is used again from the sixth step on.
         steps = 7 if kernel.blocks <= _FEW_BLOCKS and tiles <= 2 else 3
@@ -152,7 +155,9 @@ def _variant_cases(kernel: Runnable) -> Iterator[Case]:
 
 def _feature_cases(kernel: Runnable) -> Iterator[Case]:
     batch = 3 if kernel.family == "scalar" else _TILE + 1
-    check = partial(_check_both_directions, kernel.kind, (kernel.ragged_width, 7 * kernel.lanes), batch)
+    check = partial(
+        _check_both_directions, kernel.kind, (kernel.ragged_width, 7 * kernel.lanes), batch
+    )
     # There is room for one group in each direction, so groups that meet in L2 take turns.
     yield kernel.case("both directions", check, tiles=1, multiprocessors=2 * kernel.blocks)
     for activation in ACTIVATIONS[1:] if kernel.kind == "tanh" else []:
@@ -161,7 +166,7 @@ def _feature_cases(kernel: Runnable) -> Iterator[Case]:
 
 
 def _type_cases(type_name: str) -> Iterator[Case]:
-    is_half = _ELEMENT_BYTES[type_name] == 2
+    is_half = type_name in _HALF_TYPES
     for kind in KINDS:
         if kind != "relu" or not is_half:  # There, rounding would decide which units are on.
             check = partial(_check_layer, kind, 5, 45, 5, 9, infers=True)
@@ -207,7 +212,7 @@ def _check_both_directions(
 
 def _check_stack(library: GpuLibrary, type_name: str) -> float:
     layers = mixed_stack(np.float64)
-    if _ELEMENT_BYTES[type_name] == 2:  # Each level adds its own roundings to the error.
+    if type_name in _HALF_TYPES:  # Each level adds its own roundings to the error.
         layers = [layer_of("gru", 5, 18), layers[2]]
     problem = general_problem(layers, 4, 3)
     return Trial(problem, library, type_name).train()
