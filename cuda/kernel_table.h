@@ -47,9 +47,9 @@ constexpr CellShape cell_of(Form form) {
   return EquationsOf<NoMath, Form::lstm>::kShape;
 }
 
-// The scalar family's step is so short that it is compiled for each of these. The others have only
-// `general` and `backward`. A plain pass saves nothing, has no mask, reset or recurrent dropout,
-// and its Elman cell is tanh. A fused one multiplies x by w_ih itself.
+// Every kernel has `general` and `backward`, and those with a short step have the others too. A
+// plain pass saves nothing, has no mask, reset or recurrent dropout, and its Elman cell is tanh. A
+// fused one multiplies x by w_ih itself.
 enum class Pass { plain, plain_fused, general, general_fused, backward };
 
 constexpr int kMostFusedInputs = 4;

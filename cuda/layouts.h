@@ -21,11 +21,13 @@ struct Layout {
   int units;           // Of one block.
   int operands, sums;  // That a lane offers to the product, and gets from it.
   int threads = 0, most_tiles = 1;
+  bool can_fuse = false;  // Whether it has the registers for w_ih.
   int lanes = 1;  // Of one thread. They are accessed together, so a layer must have whole sets.
   int weight_quads = 0, parked_quads = 0;  // Of one thread: all, and those in shared memory.
   int message_bytes = 0;                   // What a group posts in a step, for one tile.
   int fixed_bytes = 0, tile_bytes = 0;     // Of shared memory.
 
+  constexpr bool has_plain_pass() const { return family == Family::scalar || link == Link::block; }
   constexpr Index shared_bytes(int tiles) const { return fixed_bytes + Index{tiles} * tile_bytes; }
 
  protected:
@@ -73,6 +75,7 @@ struct ScalarLayout : Layout {
     while (split < kWarp && transfers(2 * split) < transfers(split)) split *= 2;
     rows = split / unit_threads;
     hold_weights(value_bytes, 164);
+    can_fuse = 4 * weight_quads < 256;
     fixed_bytes += inbox_bytes() + threads * value_bytes;  // With x, for a fused pass.
   }
 };

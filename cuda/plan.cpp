@@ -78,7 +78,8 @@ std::vector<Launch> plan_launches(const Network& network, Index steps, Index seq
                 divisor,        static_cast<int>(range.size())};
     Launch launch{range, shape.form, make_plan(shape, device, overrides), {}};
     launch.plan.fuses_input =
-        launch.plan.family() == Family::scalar && first.inputs <= kMostFusedInputs;
+        launch.plan.kernel && first.inputs <= kMostFusedInputs &&
+        layout_of(kKernels[*launch.plan.kernel], shape.form, bytes_of(type), false).can_fuse;
     shape.backward = true;
     if (save) launch.backward_plan = make_plan(shape, device, overrides);
     return launch;

@@ -1,5 +1,5 @@
 // What the host asks of the CUDA runtime. Each function throws on any error, and none waits for the
-// GPU. platform/runtime.cu implements them, and tests/stand_in does so for the CPU.
+// GPU. platform/runtime.cu implements them.
 #pragma once
 
 #include <memory>

@@ -1,4 +1,4 @@
-"""The GPU kernels against the reference: on the stand-in, and on a GPU where there is one."""
+"""The GPU kernels against the reference: on the emulator, and on a GPU where there is one."""
 
 from dataclasses import replace
 from unittest import mock

@@ -48,7 +48,9 @@ def test_every_kernel(gpu, type_name):
         if kernel.type_name == type_name:
             gpu.force(kernel=kernel.index)
             backward = gpu.plan(kernel.kind, 1, kernel.width, type_name, backward=True)
-            variants += (4 if kernel.family == "scalar" else 1) + (backward.kernel == kernel.index)
+            has_plain = kernel.family == "scalar" or kernel.link == "block"
+            variants += 1 + has_plain + 2 * kernel.can_fuse
+            variants += backward.kernel == kernel.index
     assert len({entry.name for entry in entries if "run_persistent" in entry.name}) == variants > 0
 
 

@@ -7,6 +7,7 @@ import pytest
 
 import fastrnn
 from fastrnn import Bidirectional, Elman, _native
+from fastrnn._check.cpu_cases import PLANS
 from problems import (
     GATED,
     KINDS,
@@ -20,21 +21,6 @@ from problems import (
 )
 
 DTYPES = [np.float32, np.float64]
-
-PLANS = {
-    "planned": {},
-    "packed": {"pack": True},
-    "unpacked": {"pack": False},
-    "one run a block": {"group_size": 1, "block_rows": 1},
-    "small blocks": {"group_size": 7, "block_rows": 19, "prefetch": True},
-    "batch over 2": {"teams": 2, "members": 1},
-    "batch over 5": {"teams": 5, "members": 1, "group_size": 3},
-    "units over 2": {"teams": 1, "members": 2, "pack": True, "prefetch": True},
-    "units over 3": {"teams": 1, "members": 3, "block_rows": 11, "pack": False},
-    "both over 6": {"teams": 3, "members": 2, "group_size": 4, "block_rows": 9},
-    "relay of 3": {"teams": 1, "members": 3, "relay": True, "block_rows": 2},
-    "2 relays": {"teams": 2, "members": 2, "relay": True, "group_size": 3, "block_rows": 7},
-}
 
 
 @pytest.mark.parametrize("dtype", DTYPES)

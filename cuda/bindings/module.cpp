@@ -58,6 +58,7 @@ void bind_plan(py::module_& module) {
            py::arg("kernel") = py::none(), py::arg("tiles") = py::none());
   bind_class<Layout>(module, "Layout")
       .def("shared_bytes", [](const Layout& self, int tiles) { return self.shared_bytes(tiles); })
+      .def_readonly("can_fuse", &Layout::can_fuse)
       .def_readonly("lanes", &Layout::lanes)
       .def_readonly("most_tiles", &Layout::most_tiles);
   bind_class<Kernel>(module, "Kernel")

@@ -55,10 +55,10 @@ class Block {
 
   template <bool kDepthRunsDown>
   static FASTRNN_DEVICE void feed(const Window& window, Side side) {
-    FASTRNN_KEEP_LOOP
+    FASTRNN_DO_NOT_UNROLL
     for (int term = 0, stage = 0; term < kTerms; ++term) {
       Feeder<kSize, kDepthRunsDown> feeder(window.factor(term, side));
-      FASTRNN_KEEP_LOOP
+      FASTRNN_DO_NOT_UNROLL
       for (const int end = stage + window.stages(term); stage < end; ++stage) {
         feeder.feed(slab<kDepthRunsDown>(side, stage));
         hand_over();
@@ -70,7 +70,7 @@ class Block {
   template <bool kDownA, bool kDownB>
   static FASTRNN_DEVICE void multiply(Tile& tile, unsigned stages) {
     if (stages > 0) hand_over();
-    FASTRNN_KEEP_LOOP
+    FASTRNN_DO_NOT_UNROLL
     for (unsigned stage = 0; stage < stages; ++stage) {
       const auto& a = slab<kDownA>(kA, stage);
       const auto& b = slab<kDownB>(kB, stage);

@@ -112,7 +112,7 @@ class WarpTile {
   // Works out again those of the thread's stored results that cannot be trusted.
   static FASTRNN_DEVICE void repair(const Window& window) {
     constexpr int kColumns = 4 * kAcross;
-    FASTRNN_KEEP_LOOP
+    FASTRNN_DO_NOT_UNROLL
     for (int n = 0; n < 2 * kDown * kColumns; ++n) {
       const int i = row(n / kColumns), j = column(n % kColumns / 2) + n % 2;
       if (i >= window.height() || j >= window.width()) continue;

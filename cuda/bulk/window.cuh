@@ -66,7 +66,7 @@ class Window {
   // By multiply-adds. It stops at a NaN, so a diverged model or NaN in padding costs little.
   FASTRNN_DEVICE float plain_sum(int row, int column) const {
     float sum = 0;
-    FASTRNN_KEEP_LOOP
+    FASTRNN_DO_NOT_UNROLL
     for (int term = 0; term < kTerms; ++term) {
       const Factor a = factor(term, kA), b = factor(term, kB);
       for (int k = 0; k < a.depth && sum == sum; ++k) sum += *a.at(row, k) * *b.at(column, k);

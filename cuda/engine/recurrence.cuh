@@ -100,8 +100,11 @@ class RecurrenceLauncher {
     if constexpr (!kKernel.serves(kForm, sizeof(S))) {
       return nullptr;
     } else {
-      if constexpr (kKernel.family == Family::scalar && !kBackward) {
+      constexpr Layout kLayout = cuda::layout_of(kKernel, kForm, sizeof(S), kBackward);
+      if constexpr (kLayout.has_plain_pass() && !kBackward) {
         if (pass == Pass::plain) return compiled<kForm, kIndex, Pass::plain>();
+      }
+      if constexpr (kLayout.can_fuse && !kBackward) {
         if (pass == Pass::plain_fused) return compiled<kForm, kIndex, Pass::plain_fused>();
         if (pass == Pass::general_fused) return compiled<kForm, kIndex, Pass::general_fused>();
       }

@@ -147,6 +147,8 @@ class BackwardLane : public LanePlace<S, kForm> {
     return results;
   }
 
+  static FASTRNN_DEVICE Results before_first_step(const Carried&) { return {}; }
+
   static FASTRNN_DEVICE void offer(const Carried&, const Results& results,
                                    Value (&operands)[kOperands]) {
     FASTRNN_UNROLL

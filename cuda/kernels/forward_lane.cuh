@@ -51,7 +51,8 @@ class ForwardLane : public LanePlace<S, kForm> {
     Value sums[Cell::kGates];
   };
 
-  // Zeros unless the step counts, apart from `kept`, which is then not stored.
+  // Zeros unless the step counts, apart from `kept` and a plain pass's h, which are then not
+  // stored.
   struct Results {
     Value h, previous_h, inner_operand, kept[kMostKept];
     bool counts;
@@ -163,11 +164,14 @@ class ForwardLane : public LanePlace<S, kForm> {
   FASTRNN_DEVICE Results advance(Equations, const Arrays& layer, Carried& carried,
                                  const Input& input, Flags flags, const Value (&sums)[kSums],
                                  Value inner_sum) const {
-    const bool counts = flags & kCounts, restarts = layer.restarts(flags);
+    const bool counts = flags & kCounts, restarts = !kIsPlain && layer.restarts(flags);
     ForwardUnit<Value> unit = make_unit(carried, input, restarts, sums, inner_sum);
     const Value own_h = Equations::forward(unit), h = Cell::kProjects ? inner_sum : own_h;
-    Results results{
-        counts ? h : 0, counts && !restarts ? carried.h() * carried.factor : 0, 0, {}, counts};
+    Results results{counts || kIsPlain ? h : 0,
+                    counts && !restarts ? carried.h() * carried.factor : 0,
+                    0,
+                    {},
+                    counts};
     FASTRNN_UNROLL
     for (int i = 0; i < kMostKept; ++i) results.kept[i] = unit.kept[i];
     if constexpr (Cell::kHasInnerProduct)
@@ -178,10 +182,12 @@ class ForwardLane : public LanePlace<S, kForm> {
     return results;
   }
 
-  static FASTRNN_DEVICE void offer(const Carried& carried, const Results&,
+  static FASTRNN_DEVICE void offer(const Carried& carried, const Results& results,
                                    Value (&operands)[kOperands]) {
-    operands[0] = kIsPlain ? carried.h() : carried.h() * carried.factor;
+    operands[0] = kIsPlain ? results.h : carried.h() * carried.factor;
   }
+
+  static FASTRNN_DEVICE Results before_first_step(const Carried& carried) { return {carried.h()}; }
 
   FASTRNN_DEVICE void finish(const Arrays& layer, int sequence, const Carried& carried) const {
     if (is_output_) *in_state(layer.final_h, sequence, outputs(layer)) = carried.h();

@@ -25,8 +25,8 @@ struct Walk {
 };
 
 // The layer's units are a multiple of `kCount`. Lanes past the last touch no memory, and their
-// operands are zero.
-template <class Lane, int kCount>
+// operands are zero. If `kAllStepsCount`, the caller takes no step that a walk lacks.
+template <class Lane, int kCount, bool kAllStepsCount = false>
 class LaneSet {
   using Arrays = typename Lane::Arrays;
   using Value = typename Lane::Value;
@@ -72,7 +72,7 @@ class LaneSet {
     for (int j = 0; j < kCount; ++j) {
       if (exists() && sequence < layer_.schedule.sequences)
         carried.lanes[j] = lanes_[j].start(layer_, sequence);
-      Lane::offer(carried.lanes[j], {}, operands[j]);
+      Lane::offer(carried.lanes[j], Lane::before_first_step(carried.lanes[j]), operands[j]);
     }
     return carried;
   }
@@ -85,9 +85,9 @@ class LaneSet {
     columns_.fetch(access, fetched.values);
   }
 
-  // A plain pass takes no step that its walk lacks. Masking the flags settles them.
+  // Masking the flags settles them.
   FASTRNN_DEVICE Inputs prepare(const Fetched& fetched) const {
-    Inputs inputs{{}, Lane::kIsPlain ? kCounts : pinned(fetched.flags.words[0] & kEveryFlag)};
+    Inputs inputs{{}, kAllStepsCount ? kCounts : pinned(fetched.flags.words[0] & kPossibleFlags)};
     FASTRNN_UNROLL
     for (int j = 0; j < kCount; ++j) inputs.lanes[j] = lanes_[j].prepare(fetched.values, j);
     return inputs;
@@ -108,20 +108,14 @@ class LaneSet {
 
   FASTRNN_DEVICE Results advance(Carried& carried, const Inputs& inputs, const Sums& sums,
                                  Operands& operands, Value inner_sum = 0) const {
-    const auto with_flags = [&](Flags flags) {
-      return Lane::Cell::apply(Lane::kIsPlain ? Kind::tanh : layer_.kind, [&](auto equations) {
-        Results results;
-        FASTRNN_UNROLL
-        for (int j = 0; j < kCount; ++j) {
-          results.lanes[j] = lanes_[j].advance(equations, layer_, carried.lanes[j], inputs.lanes[j],
-                                               flags, sums[j], inner_sum);
-        }
-        return results;
-      });
-    };
-    // With many lanes, a branch costs less than their selects.
-    const Results results =
-        kCount >= 8 && inputs.flags == kCounts ? with_flags(kCounts) : with_flags(inputs.flags);
+    Results results;
+    Lane::Cell::apply(Lane::kIsPlain ? Kind::tanh : layer_.kind, [&](auto equations) {
+      FASTRNN_UNROLL
+      for (int j = 0; j < kCount; ++j) {
+        results.lanes[j] = lanes_[j].advance(equations, layer_, carried.lanes[j], inputs.lanes[j],
+                                             inputs.flags, sums[j], inner_sum);
+      }
+    });
     FASTRNN_UNROLL
     for (int j = 0; j < kCount; ++j) {
       Lane::offer(carried.lanes[j], results.lanes[j], operands[j]);
@@ -132,7 +126,7 @@ class LaneSet {
   }
 
   FASTRNN_DEVICE void store(const Walk& walk, int step, const Results& results) const {
-    columns_.store({writes_ && (Lane::kIsPlain || walk.has(step)), walk.row(step)}, results.lanes);
+    columns_.store({writes_ && (kAllStepsCount || walk.has(step)), walk.row(step)}, results.lanes);
   }
 
   // Past the extent come rows of padding, unless the batch is packed.
@@ -145,7 +139,7 @@ class LaneSet {
     }
     if (schedule.first_rows) return;
     const Row first_row = schedule.first_row(sequence);
-    FASTRNN_KEEP_LOOP
+    FASTRNN_DO_NOT_UNROLL
     for (int t = schedule.extent(sequence); t < schedule.steps; ++t)
       columns_.store({writes_, first_row + t * schedule.rows_per_step}, Results{}.lanes);
   }
@@ -160,7 +154,8 @@ class LaneSet {
         flags_(layer.schedule.flags, 0, layer.schedule.flags ? 1 : 0, 1),
         writes_(writes) {}
 
-  static constexpr Flags kEveryFlag = kCounts | kRestartsForward | kRestartsReversed;
+  static constexpr Flags kPossibleFlags =
+      Lane::kIsPlain ? kCounts : kCounts | kRestartsForward | kRestartsReversed;
 
   FASTRNN_DEVICE bool exists() const { return lanes_[0].exists(); }
 

@@ -5,7 +5,7 @@
 // `kOperands` values, and the kernel multiplies those of a whole sequence by a matrix. `advance`
 // takes the lane's `kSums` of the product and the step's input, and returns the results to offer
 // next and to store. Forward, a lane offers h and gets a sum for each gate. Backward, it offers a
-// gradient for each gate and gets h's. Empty results start a sequence, and fill its padding.
+// gradient for each gate and gets h's. Empty results fill the padding.
 //
 // A step's input comes in two stages. `fetch` only issues loads, so that nothing waits for them,
 // and `prepare` makes the `Input` when the step is due. A thread's lanes are neighbours, and
@@ -59,8 +59,7 @@ struct Recurrence {
   const S *w_hh, *w_hr;
   int w_hh_stride;  // For a persistent kernel, rows are aligned and padded to `kWeightRun` values.
 
-  // Plainly false for flags that are known to be just kCounts.
-  FASTRNN_DEVICE bool restarts(Flags flags) const { return flags & ~kCounts & restart_flag; }
+  FASTRNN_DEVICE bool restarts(Flags flags) const { return flags & restart_flag; }
 };
 
 // A step's x for a fused pass, with zeros after its last feature.

@@ -10,15 +10,13 @@ template <class Lane, Link kLink, int kWidth, int kBlocks>
 class ScalarSteps {
   using S = typename Lane::Stored;
   using Product = ScalarProduct<Lane, kLink, kWidth, kBlocks>;
-  using Set = LaneSet<Lane, 1>;
+  using Set = LaneSet<Lane, 1, /*kAllStepsCount=*/Lane::kIsPlain>;
 
   // A load from global memory outlasts a step, so inputs are requested a batch of steps early. All
   // loads share a scoreboard, and a wait for any is a wait for the newest. So a whole batch is
   // prepared before the next is requested.
-  static constexpr int kBatch = (Lane::Cell::kGates == 1 ? 8
-                                 : kWidth <= 64          ? 4
-                                                         : 2) /
-                                (sizeof(S) == 8 ? 2 : 1);
+  static constexpr int kUsualBatch = Lane::Cell::kGates == 1 ? 8 : kWidth <= 64 ? 4 : 2;
+  static constexpr int kBatch = sizeof(S) == 8 ? kUsualBatch / 2 : kUsualBatch;
 
   struct Shared {
     InputRow<S> x[Product::kThreads / kMostFusedInputs];
@@ -61,7 +59,7 @@ class ScalarSteps {
     product.inbox.sync_peers();
     product.post(0, operands[0]);
     const int steps = walk.extent + Lane::kExtraSteps;
-    FASTRNN_KEEP_LOOP
+    FASTRNN_DO_NOT_UNROLL
     for (int first = 0; first < steps; first += kBatch) {
       typename Set::Inputs inputs[kBatch];
       FASTRNN_UNROLL

@@ -2,7 +2,6 @@
 #pragma once
 
 #include "kernels/numbers.cuh"
-#include "platform/votes.cuh"
 #include "runtime.h"
 
 namespace fastrnn::cuda {

@@ -49,7 +49,7 @@ class TensorSteps {
     for (int tile = 0; tile < steps.tiles_; ++tile) Exchange::open(shared_of(tile).inbox);
     Exchange::sync_peers();
     const unsigned sequences = steps.tiles_ * kTileSequences;
-    FASTRNN_KEEP_LOOP
+    FASTRNN_DO_NOT_UNROLL
     for (unsigned first = block_index() / kBlocks * sequences; first < layer.schedule.sequences;
          first += block_count() / kBlocks * sequences) {
       steps.run_group(layer.schedule, first);
@@ -83,7 +83,8 @@ class TensorSteps {
         set_(layer, Product::first_unit(), Product::writes()),
         tiles_(tiles) {}
 
-  // Each post is collected: there is none after the last step, nor in a group without steps.
+  // Between blocks, each post is collected: there is none after the last step, nor in a group
+  // without steps.
   FASTRNN_DEVICE void run_group(const Schedule& schedule, int first_sequence) {
     const int steps = longest_extent(schedule, first_sequence) + Lane::kExtraSteps;
     const auto sequence_in = [&](int tile) {
@@ -104,7 +105,7 @@ class TensorSteps {
     set_.fetch(walk, 0, fetched);
     product_.expect({0, posts_});
 
-    FASTRNN_KEEP_LOOP
+    FASTRNN_DO_NOT_UNROLL
     for (int step = 0, tile = 0; step < steps;) {
       Tile& shared = shared_of(tile);
       const bool ends_round = !kTakesTurns || tile + 1 == tiles_;
@@ -119,7 +120,8 @@ class TensorSteps {
                         });
       if constexpr (kTakesTurns) carried = shared.carried.get(), walk = shared.walk.get();
       const typename Set::Results results = set_.advance(carried, inputs, sums, operands);
-      if (step + 1 < steps) product_.post(shared.inbox, {tile, posts_ + step + 1}, operands);
+      if (kLink == Link::block || step + 1 < steps)
+        product_.post(shared.inbox, {tile, posts_ + step + 1}, operands);
       if (ends_round) Exchange::end_round();
       set_.store(walk, step, results);
       if constexpr (kTakesTurns) shared.carried.put(carried);

@@ -9,7 +9,7 @@
 #define FASTRNN_ARGUMENT const __grid_constant__
 #define FASTRNN_DEVICE __device__ __forceinline__
 #define FASTRNN_UNROLL _Pragma("unroll")
-#define FASTRNN_KEEP_LOOP _Pragma("unroll 1")
+#define FASTRNN_DO_NOT_UNROLL _Pragma("unroll 1")
 
 namespace fastrnn::cuda {
 
@@ -175,7 +175,11 @@ FASTRNN_DEVICE T shuffle_from(T value, int lane, int width = 32) {
   return __shfl_sync(~0u, value, lane, width);
 }
 
-FASTRNN_DEVICE bool in_any_lane(bool condition) { return __any_sync(~0u, condition); }
+FASTRNN_DEVICE bool in_any_lane(bool holds) { return __any_sync(~0u, holds); }
+
+// A set of lanes is the bits of a word.
+FASTRNN_DEVICE std::uint32_t lanes_where(bool holds) { return __ballot_sync(~0u, holds); }
+FASTRNN_DEVICE int last_lane_of(std::uint32_t lanes) { return 31 - __clz(lanes); }
 
 FASTRNN_DEVICE std::uint32_t warp_max(std::uint32_t value) {
 #if __CUDA_ARCH__ >= 800

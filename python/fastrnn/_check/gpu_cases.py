@@ -54,6 +54,7 @@ class Runnable:
     type_name: str
     lanes: int  # A layer's units must be a multiple of this.
     most_tiles: int
+    can_fuse: bool
 
     @property
     def ragged_width(self) -> int:
@@ -92,9 +93,8 @@ def list_runnable(module: Any, library: GpuLibrary) -> list[Runnable]:
             type_ = module.Type[type_name]
             if module.plan(settings, form, 1, kernel.width, False, type_).kernel == index:
                 layout = kernel.layout(form, type_, False)
-                runnable.append(
-                    Runnable(index, *sort, kind, type_name, layout.lanes, layout.most_tiles)
-                )
+                limits = layout.lanes, layout.most_tiles, layout.can_fuse
+                runnable.append(Runnable(index, *sort, kind, type_name, *limits))
     return runnable
 
 
@@ -149,7 +149,7 @@ def _variant_cases(kernel: Runnable) -> Iterator[Case]:
     for tiles, units, batch in shapes:
         # A mailbox in the L2 cache is used again from the sixth step on.
         steps = 7 if kernel.blocks <= _FEW_BLOCKS and tiles <= 2 else 3
-        check = partial(_check_layer, kind, 7, units, steps, batch)
+        check = partial(_check_layer, kind, 7, units, steps, batch, infers=kernel.blocks == 1)
         yield kernel.case(f"{batch} sequences", check, tiles=tiles)
 
 
@@ -192,7 +192,7 @@ def _check_layer(
     type_name: str,
     infers: bool = False,
 ) -> float:
-    """Inference with nothing but lengths has a variant of its own in the scalar kernels."""
+    """Inference with nothing but lengths has a variant of its own in some kernels."""
     layer = layer_of(kind, inputs, units)
     error = Trial(general_problem(layer, steps, batch), library, type_name).train()
     if not infers:
