@@ -25,7 +25,7 @@ class Backward {
     Arena saved(job.tape);
     tape_.lay_out(saved, job);
     Arena::place(context.allocate_scratch, [&](Arena& arena) { lay_out(arena); });
-    blas_.prepare(job, context, products_[0].uses_blas());
+    blas_.prepare(job, context, /*backward=*/true, products_[0].uses_blas());
   }
 
   void run() const {

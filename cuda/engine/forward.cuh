@@ -32,7 +32,7 @@ class Forward {
     bool products_use_blas = false;
     for (Index level = 0; level < network_.levels(); ++level)
       products_use_blas |= products_.emplace_back(job, products_of(level)).uses_blas();
-    blas_.prepare(job, context, products_use_blas);
+    blas_.prepare(job, context, /*backward=*/false, products_use_blas);
   }
 
   void run() const {

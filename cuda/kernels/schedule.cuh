@@ -93,8 +93,8 @@ struct ScheduleInputs {
 
 // A warp writes the flags of a sequence's first `length` steps, and returns its extent. Each lane
 // takes one step at a time, and each word has a bit for each lane.
-FASTRNN_DEVICE int write_flags(const ScheduleInputs& given, int sequence, int length) {
-  const Schedule& schedule = given.schedule;
+FASTRNN_DEVICE int write_flags(const Schedule& schedule, const std::uint8_t* mask,
+                               const std::uint8_t* reset, int sequence, int length) {
   const auto flags_of = [&](Index t) -> std::uint8_t& {
     return schedule.flags[schedule.first_row(sequence) + t * schedule.rows_per_step];
   };
@@ -104,10 +104,9 @@ FASTRNN_DEVICE int write_flags(const ScheduleInputs& given, int sequence, int le
   bool reset_waits = false;
   for (Index first = 0; first < length; first += kWarp) {
     const Index t = first + lane, at = Index{sequence} * schedule.steps + t;
-    const bool counts = t < length && (!given.mask || given.mask[at]);
+    const bool counts = t < length && (!mask || mask[at]);
     const std::uint32_t counted = lanes_where(counts);
-    const std::uint32_t resets =
-        lanes_where(t < length && given.reset && given.reset[at]) | reset_waits;
+    const std::uint32_t resets = lanes_where(t < length && reset && reset[at]) | reset_waits;
     // The carry of an addition takes a reset over the steps that do not count.
     const std::uint64_t carried = std::uint64_t{~counted} + (resets & ~counted);
     const std::uint32_t restarts = (static_cast<std::uint32_t>(carried) | resets) & counted;
@@ -133,9 +132,9 @@ static FASTRNN_KERNEL(kPlainThreads) make_schedule(FASTRNN_ARGUMENT ScheduleInpu
   const bool valid = length >= 0 && length <= schedule.steps;
   int extent = valid ? static_cast<int>(length) : schedule.steps;
   // Every step of an invalid sequence counts, and none restarts, so its NaN reaches them all.
-  if (schedule.flags)
-    extent = write_flags(valid ? given : ScheduleInputs{schedule, false, nullptr, nullptr, nullptr},
-                         sequence, extent);
+  const std::uint8_t* const mask = valid ? given.mask : nullptr;
+  const std::uint8_t* const reset = valid ? given.reset : nullptr;
+  if (schedule.flags) extent = write_flags(schedule, mask, reset, sequence, extent);
   if (thread_index() % kWarp == 0) schedule.extents[sequence] = valid ? extent : Schedule::kInvalid;
 }
 
