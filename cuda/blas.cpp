@@ -33,7 +33,7 @@ struct Library {
   const char* (*describe)(int status);
 };
 
-std::mutex mutex;  // For the library and its handles, which each hold a stream and a workspace.
+std::mutex mutex;  // For the library, and the list of its handles.
 Library cublas{};
 
 void check(int status) {
@@ -41,14 +41,25 @@ void check(int status) {
     throw std::runtime_error(std::string("cuBLAS failed: ") + cublas.describe(status));
 }
 
+// It holds a stream and a workspace, and so serves one call at a time.
+struct Handle {
+  void* value = nullptr;
+  std::mutex in_use;
+};
+
 // Handles are never destroyed: that would wait for the GPU, and can come after CUDA has shut down.
-void* handle_of(int device) {
-  static std::map<int, void*> handles;
-  if (const auto found = handles.find(device); found != handles.end()) return found->second;
-  void* handle;
-  check(cublas.create(&handle));
-  check(cublas.set_math_mode(handle, kNoReducedPrecisionSums));
-  return handles[device] = handle;
+Handle& handle_of(int device) {
+  static std::map<int, Handle> handles;
+  const std::lock_guard lock(mutex);
+  if (!cublas.create) throw std::runtime_error("cuBLAS has not been loaded");
+  Handle& handle = handles[device];
+  if (!handle.value) {
+    void* created;
+    check(cublas.create(&created));
+    check(cublas.set_math_mode(created, kNoReducedPrecisionSums));
+    handle.value = created;
+  }
+  return handle;
 }
 
 }  // namespace
@@ -76,9 +87,9 @@ void Blas::load(const std::string& path) {
 Blas::Blas(int device, Stream stream, void* workspace, IntoFloat32 into_float32)
     : stream_(stream), into_float32_(into_float32) {
   if (!workspace) return;
-  lock_ = std::unique_lock(mutex);
-  if (!cublas.create) throw std::runtime_error("cuBLAS has not been loaded");
-  handle_ = handle_of(device);
+  Handle& handle = handle_of(device);
+  lock_ = std::unique_lock(handle.in_use);
+  handle_ = handle.value;
   check(cublas.set_stream(handle_, stream));  // This drops the workspace, so it comes first.
   check(cublas.set_workspace(handle_, workspace, kBlasWorkspaceBytes));
 }

@@ -100,8 +100,12 @@ struct TensorLayout : Layout {
     unit_tiles = std::min(sums > 1 ? 1 : shares_widely ? 4 : 2, units / 16);
     const int loads = message_bytes / (kWarp * kQuadBytes);
     while (loads % (splits = kWarps * unit_tiles * 16 / units) != 0) unit_tiles /= 2;
-    // Splitting float32 weights takes registers too, and so does a gated cell with many lanes.
-    hold_weights(element_bytes, element_bytes == 4 ? 112 : is_gated() && lanes > 2 ? 96 : 128);
+    // Splitting float32 weights takes registers too. So do a gated cell's many lanes, and loads of
+    // many parked weights.
+    const bool parks_most = units * width * cell.gates >= 256 * threads;
+    hold_weights(element_bytes, element_bytes == 4        ? (parks_most ? 104 : 112)
+                                : is_gated() && lanes > 2 ? 96
+                                                          : 128);
     // With one barrier in a turn, a warp can be a turn ahead of another.
     sum_copies = link == Link::block ? 1 : 2;
     fixed_bytes += sum_copies * splits * kTileSequences * (sums * units + kSumsPadding) * 4;

@@ -165,6 +165,7 @@ def test_backward_ignores_later_changes(gpu):
 
 
 def test_what_a_capture_cannot_hold_is_refused(gpu, monkeypatch):
+    gpu.force("stepwise")
     moved = gpu.move(make_problem(Elman.random(2, 3, seed=0), 4, 2))
     capturing = [True]
     monkeypatch.setattr(gpu.arrays, "is_capturing", lambda _: capturing[0])

@@ -78,7 +78,8 @@ def plan(native, device, form, batch, units, type_name="float32", bidirectional=
         ("H100", "lstm", 8, 2048, "float16", "stepwise", None),
         ("H100", "gru_reset_before", 8, 16, "float32", "stepwise", None),
         ("H100", "lstm_projected", 8, 16, "float32", "stepwise", None),
-        ("A100", "lstm", 8, 1024, "float32", "tensor", "l2"),
+        ("A100", "gru", 8, 1024, "float32", "tensor", "l2"),
+        ("A100", "lstm", 8, 1024, "float16", "tensor", "l2"),
         ("RTX 4090", "lstm", 8, 128, "float32", "scalar", "block"),
         ("RTX 4090", "lstm", 8, 512, "float32", "tensor", "l2"),
         ("RTX 4090", "lstm", 8, 1024, "float32", "stepwise", None),
@@ -134,6 +135,16 @@ def test_directions_go_in_turn_where_both_do_not_fit(monkeypatch, kind, launches
     with gpu.emulator.log() as entries:
         assert_close(gpu.solve(problem), problem.exact())
     assert sum("run_persistent" in entry.name for entry in entries) == launches
+
+
+@pytest.mark.parametrize("kind", ["sm_90"])
+def test_the_backward_pass_may_go_stepwise_alone(monkeypatch, kind):
+    gpu = Gpu(kind, monkeypatch)
+    moved = gpu.move(make_problem(LSTM.random(8, 300, seed=0), 100, 128))
+    with gpu.emulator.log(run=False) as entries:
+        moved.solve()
+    assert sum("run_persistent" in entry.name for entry in entries) == 1
+    assert sum(entry.name == "gemm" for entry in entries) > 100
 
 
 @pytest.mark.skipif(util.find_spec("fastrnn._native_cuda") is not None, reason="built with CUDA")

@@ -288,6 +288,12 @@ def table_of(multiply_adds, kernel=ELMAN):
     return cost_table.tabulate(looped(b, kernel._replace(pass_=p)) for p, b in passes.items())
 
 
+def test_a_kernel_with_only_one_pass_has_a_row():
+    (row,) = cost_table.tabulate([looped(STEP, ELMAN._replace(pass_="general"))]).values()
+    assert row.forward.latency > 0
+    assert row.backward == Cost(0, 0, 0)
+
+
 def test_the_table_is_written_as_aggregates():
     table = {ELMAN._replace(pass_="general"): cost_table.Row(168, Cost(1, 2, 3), Cost(4, 5, 6))}
     text = cost_table.render(table)

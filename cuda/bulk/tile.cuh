@@ -72,7 +72,7 @@ class WarpTile {
     using Pair = Pack<float, 2>;
     const int width = window.width();
     const bool in_pairs = is_aligned_for<Pair>(window.result_row(0)) && width % 2 == 0;
-    bool all_trusted = true;
+    std::uint64_t doubtful = 0;  // A bit for each result.
     FASTRNN_UNROLL
     for (int i = 0; i < 2 * kDown; ++i) {
       if (row(i) >= window.height()) break;
@@ -85,14 +85,16 @@ class WarpTile {
         FASTRNN_UNROLL
         for (int k = 0; k < 2; ++k) {
           if (!in_pairs && column(j) + k < width) to[column(j) + k] = pair.values[k];
-          all_trusted &= is_trusted(pair.values[k]);
+          if (!is_trusted(pair.values[k])) doubtful |= 1ull << (i * kColumns + 2 * j + k);
         }
       }
     }
-    if (!all_trusted) repair(window);
+    repair(window, doubtful);
   }
 
  private:
+  static constexpr int kColumns = 4 * kAcross;  // Of a thread.
+  static_assert(2 * kDown * kColumns <= 64);
   static constexpr float kUnlift = 1 / (kLift * kLift);
 
   static FASTRNN_DEVICE unsigned lane() { return thread_index() % unsigned{kWarp}; }
@@ -110,14 +112,11 @@ class WarpTile {
   }
 
   // Works out again those of the thread's stored results that cannot be trusted.
-  static FASTRNN_DEVICE void repair(const Window& window) {
-    constexpr int kColumns = 4 * kAcross;
+  static FASTRNN_DEVICE void repair(const Window& window, std::uint64_t doubtful) {
     FASTRNN_DO_NOT_UNROLL
-    for (int n = 0; n < 2 * kDown * kColumns; ++n) {
+    for (int n = 0; doubtful != 0; ++n, doubtful >>= 1) {
       const int i = row(n / kColumns), j = column(n % kColumns / 2) + n % 2;
-      if (i >= window.height() || j >= window.width()) continue;
-      float& result = window.result_row(i)[j];
-      if (!is_trusted(result)) result = window.plain_sum(i, j);
+      if (doubtful & 1 && j < window.width()) window.result_row(i)[j] = window.plain_sum(i, j);
     }
   }
 

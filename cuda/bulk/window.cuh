@@ -65,11 +65,16 @@ class Window {
 
   // By multiply-adds. It stops at a NaN, so a diverged model or NaN in padding costs little.
   FASTRNN_DEVICE float plain_sum(int row, int column) const {
+    constexpr int kTogether = 8;  // So many terms' loads overlap.
     float sum = 0;
     FASTRNN_DO_NOT_UNROLL
     for (int term = 0; term < kTerms; ++term) {
       const Factor a = factor(term, kA), b = factor(term, kB);
-      for (int k = 0; k < a.depth && sum == sum; ++k) sum += *a.at(row, k) * *b.at(column, k);
+      for (int first = 0; first < a.depth && sum == sum; first += kTogether) {
+        FASTRNN_UNROLL
+        for (int k = first; k < first + kTogether; ++k)
+          sum += (k < a.depth ? *a.at(row, k) : 0) * (k < a.depth ? *b.at(column, k) : 0);
+      }
     }
     return sum;
   }

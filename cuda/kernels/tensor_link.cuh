@@ -30,8 +30,7 @@ class TensorLink {
 
   static FASTRNN_DEVICE void open(Shared& inbox) { inbox.open(); }
   static FASTRNN_DEVICE void sync_peers() { Shared::sync_peers(); }
-  static FASTRNN_DEVICE void end_round() {}
-  FASTRNN_DEVICE void expect(Turn, int) {}
+  FASTRNN_DEVICE void start_round(Turn, int, bool) {}
 
   // `kCopies` threads hold the quad.
   template <int kCopies>
@@ -63,17 +62,17 @@ class TensorLink<Link::l2, kBlocks, kAllLoads, kLoads, kLoadsInFlight> {
 
   FASTRNN_DEVICE TensorLink(Quad* mailboxes, int tiles)
       : mailboxes_(mailboxes),
-        first_mailbox_((grid_row() * block_count() + block_index()) / kBlocks * tiles) {}
+        first_mailbox_((grid_row() * block_count() + block_index()) / kBlocks * tiles),
+        has_several_tiles_(tiles > 1) {}
 
   static FASTRNN_DEVICE void open(Shared&) {}
   static FASTRNN_DEVICE void sync_peers() {}
 
-  // After every tile has posted. With one tile, the wait passes while its message is on the way.
-  static FASTRNN_DEVICE void end_round() { fence_device(); }
-
-  // Before the first turn of a group.
-  FASTRNN_DEVICE void expect(Turn turn, int first) {
-    mailbox(turn).request(turn.post, first, requested_);
+  // After every tile has posted. With one tile, the fence passes while its message is on the way,
+  // and only then is that worth asking for.
+  FASTRNN_DEVICE void start_round(Turn turn, int first, bool is_groups_first) {
+    fence_device();
+    if (is_groups_first || !has_several_tiles_) request(turn, first);
   }
 
   template <int kCopies>
@@ -93,7 +92,8 @@ class TensorLink<Link::l2, kBlocks, kAllLoads, kLoads, kLoadsInFlight> {
       FASTRNN_UNROLL
       for (int i = 0; i < kLoadsInFlight; ++i) quads[i] = requested_[i];
       const auto request_more = [&] {
-        expect(is_last ? next : turn, is_last ? first : first + (load + kLoadsInFlight) * kWarp);
+        if (!is_last) return request(turn, first + (load + kLoadsInFlight) * kWarp);
+        if (has_several_tiles_) request(next, first);
       };
       bool is_incomplete = Box::lacks_words(quads);
       request_more();
@@ -113,8 +113,13 @@ class TensorLink<Link::l2, kBlocks, kAllLoads, kLoads, kLoadsInFlight> {
 
   FASTRNN_DEVICE Box mailbox(Turn turn) const { return {mailboxes_, first_mailbox_ + turn.tile}; }
 
+  FASTRNN_DEVICE void request(Turn turn, int first) {
+    mailbox(turn).request(turn.post, first, requested_);
+  }
+
   Quad* mailboxes_;
   unsigned first_mailbox_;
+  bool has_several_tiles_;
   Quad requested_[kLoadsInFlight];
 };
 

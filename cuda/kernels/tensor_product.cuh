@@ -94,7 +94,10 @@ class TensorProduct {
     }
   }
 
-  FASTRNN_DEVICE void expect(Turn first) { exchange_.expect(first, first_quad()); }
+  // Between the last tile's post and the first tile's turn.
+  FASTRNN_DEVICE void start_round(unsigned post, bool is_groups_first) {
+    exchange_.start_round({0, post}, first_quad(), is_groups_first);
+  }
 
   // `prefetch` issues the loads of the next turn's input.
   template <class Prefetch>

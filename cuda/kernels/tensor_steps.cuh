@@ -100,10 +100,9 @@ class TensorSteps {
         shared_of(tile).walk.put(walk), shared_of(tile).carried.put(carried);
       if (steps > 0) product_.post(shared_of(tile).inbox, {tile, posts_}, operands);
     }
-    Exchange::end_round();
+    product_.start_round(posts_, true);
     typename Set::Fetched fetched{};
     set_.fetch(walk, 0, fetched);
-    product_.expect({0, posts_});
 
     FASTRNN_DO_NOT_UNROLL
     for (int step = 0, tile = 0; step < steps;) {
@@ -122,7 +121,7 @@ class TensorSteps {
       const typename Set::Results results = set_.advance(carried, inputs, sums, operands);
       if (kLink == Link::block || step + 1 < steps)
         product_.post(shared.inbox, {tile, posts_ + step + 1}, operands);
-      if (ends_round) Exchange::end_round();
+      if (ends_round) product_.start_round(posts_ + next_step, false);
       set_.store(walk, step, results);
       if constexpr (kTakesTurns) shared.carried.put(carried);
       tile = next_tile, step = next_step;

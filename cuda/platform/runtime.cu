@@ -39,28 +39,33 @@ int attribute(cudaDeviceAttr which, int device) {
   return value;
 }
 
-// Allows what a launch cannot have by default. Both settings stay with the kernel.
+cudaFuncAttributes attributes_of(const void* kernel) {
+  cudaFuncAttributes attributes;
+  check(cudaFuncGetAttributes(&attributes, kernel),
+        "load kernels for this GPU; build with its architecture in CUDAARCHS");
+  return attributes;
+}
+
+// Allows what a launch cannot have by default. The settings stay with the kernel, and other threads
+// rely on them, so they only ever go to the most that there is.
 void permit(const void* kernel, const Grid& grid) {
   constexpr Index kDefaultSharedBytes = 48 << 10, kPortableCluster = 8;
-  if (grid.shared_bytes > kDefaultSharedBytes) {
-    check(cudaFuncSetAttribute(kernel, cudaFuncAttributeMaxDynamicSharedMemorySize,
-                               grid.shared_bytes),
+  if (grid.shared_bytes <= kDefaultSharedBytes && grid.cluster <= kPortableCluster) return;
+  const cudaFuncAttributes permitted = attributes_of(kernel);
+  if (grid.shared_bytes > permitted.maxDynamicSharedSizeBytes) {
+    int device;
+    check(cudaGetDevice(&device), "find the device");
+    const int most = attribute(cudaDevAttrMaxSharedMemoryPerBlockOptin, device);
+    check(cudaFuncSetAttribute(kernel, cudaFuncAttributeMaxDynamicSharedMemorySize, most),
           "reserve shared memory");
   }
-  if (grid.cluster > kPortableCluster) {
+  if (grid.cluster > kPortableCluster && !permitted.nonPortableClusterSizeAllowed) {
     check(cudaFuncSetAttribute(kernel, cudaFuncAttributeNonPortableClusterSizeAllowed, 1),
           "allow a large cluster");
   }
 }
 
 __global__ void placeholder() {}
-
-int compiled_architecture() {
-  cudaFuncAttributes compiled;
-  check(cudaFuncGetAttributes(&compiled, reinterpret_cast<const void*>(placeholder)),
-        "load kernels for this GPU; build with its architecture in CUDAARCHS");
-  return compiled.ptxVersion;
-}
 
 // Asks about blocks that each fill a multiprocessor, as the largest kernels do.
 std::map<int, int> fitting_clusters(Index shared_bytes) {
@@ -112,7 +117,7 @@ std::string device_name(int device) {
 Device describe_device(int device) {
   const DeviceScope scope(device);
   const Index shared_bytes = attribute(cudaDevAttrMaxSharedMemoryPerBlockOptin, device);
-  const int architecture = compiled_architecture();
+  const int architecture = attributes_of(reinterpret_cast<const void*>(placeholder)).ptxVersion;
   const int major = attribute(cudaDevAttrComputeCapabilityMajor, device),
             minor = attribute(cudaDevAttrComputeCapabilityMinor, device);
   const bool has_clusters = architecture >= 90 && attribute(cudaDevAttrClusterLaunch, device);

@@ -9,6 +9,7 @@ from .cycles import Cost
 from .names import Kernel
 
 _TOLERANCE = 0.15
+_ABSENT = 0, Cost(0, 0, 0)  # An architecture may have room for only one pass of a kernel.
 _PREAMBLE = """\
 // Estimated from the machine code by `python -m tools.sass --write`. Do not edit.
 // Architecture, type, form, family, link, width, blocks, registers, and the cycles
@@ -36,11 +37,13 @@ def tabulate(analyses: Iterable[Analysis]) -> Table:
         for analysis in analyses
         if analysis.kernel and analysis.step
     }
-    return {
-        kernel: Row(max(registers, backward[0]), cost, backward[1])
-        for kernel, (registers, cost) in found.items()
-        if kernel.pass_ == "general" and (backward := found.get(kernel._replace(pass_="backward")))
-    }
+    table = {}
+    for kernel in {kernel._replace(pass_="general") for kernel in found}:
+        passes = [found.get(kernel._replace(pass_=p), _ABSENT) for p in ("general", "backward")]
+        registers, costs = zip(*passes, strict=True)
+        if any(registers):
+            table[kernel] = Row(max(registers), *costs)
+    return table
 
 
 def parse(text: str) -> Table:

@@ -104,20 +104,13 @@ class CudaBackend:
 
     def __init__(self, module: Any, arrays: DeviceArrays, settings: Any) -> None:
         self._module, self.arrays, self.settings = module, arrays, settings
-        self._has_run = False
 
     def forward(
         self, arguments: Any, batch_first: bool, sequences: bool, save: bool
     ) -> tuple[Any, Any, list[Any], Any]:
-        if not self._has_run and self.arrays.is_capturing():
-            raise RuntimeError(
-                "the first call on a GPU sets up cuBLAS, which a graph cannot capture; "
-                "call once before"
-            )
         results: tuple[Any, Any, list[Any], Any] = self._module.forward(
             self.settings, self.arrays, arguments, batch_first, sequences, save
         )
-        self._has_run = True
         return results
 
     def backward(

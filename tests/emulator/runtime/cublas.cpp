@@ -82,8 +82,11 @@ void multiply(const Product& product, const Matrix& a, const Matrix& b, const Ma
   }
 }
 
-int run(const Product& product) {
+char the_handle;
+
+int run(void* handle, const Product& product) {
   const bool succeeded = attempt([&] {
+    require(handle == &the_handle, "cuBLAS was given no handle");
     const cudaDataType type = product.a.type;
     const bool is_double = type == CUDA_R_64F;
     require(product.b.type == type &&
@@ -107,7 +110,7 @@ int run(const Product& product) {
 }  // namespace
 
 EXPORTED int cublasCreate_v2(void** handle) {
-  *handle = nullptr;
+  *handle = &the_handle;
   return kSuccess;
 }
 EXPORTED int cublasSetMathMode(void*, int) { return kSuccess; }
@@ -115,37 +118,37 @@ EXPORTED int cublasSetStream_v2(void*, void*) { return kSuccess; }
 EXPORTED int cublasSetWorkspace_v2(void*, void*, std::size_t) { return kSuccess; }
 EXPORTED const char* cublasGetStatusString(int) { return last_fault().c_str(); }
 
-EXPORTED int cublasGemmEx_64(void*, int transpose_a, int transpose_b, s64 m, s64 n, s64 k,
+EXPORTED int cublasGemmEx_64(void* handle, int transpose_a, int transpose_b, s64 m, s64 n, s64 k,
                              const void* alpha, const void* a, cudaDataType a_type, s64 a_stride,
                              const void* b, cudaDataType b_type, s64 b_stride, const void* beta,
                              void* c, cudaDataType c_type, s64 c_stride, int compute_type, int) {
-  return run({m,
-              n,
-              k,
-              alpha,
-              beta,
-              {a, a_type, a_stride, transpose_a != 0},
-              {b, b_type, b_stride, transpose_b != 0},
-              {c, c_type, c_stride},
-              compute_type});
+  return run(handle, {m,
+                      n,
+                      k,
+                      alpha,
+                      beta,
+                      {a, a_type, a_stride, transpose_a != 0},
+                      {b, b_type, b_stride, transpose_b != 0},
+                      {c, c_type, c_stride},
+                      compute_type});
 }
 
-EXPORTED int cublasSgemmStridedBatched(void*, int transpose_a, int transpose_b, int m, int n, int k,
-                                       const float* alpha, const float* a, int a_stride,
+EXPORTED int cublasSgemmStridedBatched(void* handle, int transpose_a, int transpose_b, int m, int n,
+                                       int k, const float* alpha, const float* a, int a_stride,
                                        long long a_distance, const float* b, int b_stride,
                                        long long b_distance, const float* beta, float* c,
                                        int c_stride, long long c_distance, int count) {
-  return run({m,
-              n,
-              k,
-              alpha,
-              beta,
-              {a, CUDA_R_32F, a_stride, transpose_a != 0},
-              {b, CUDA_R_32F, b_stride, transpose_b != 0},
-              {c, CUDA_R_32F, c_stride},
-              kSingleSums,
-              count,
-              a_distance,
-              b_distance,
-              c_distance});
+  return run(handle, {m,
+                      n,
+                      k,
+                      alpha,
+                      beta,
+                      {a, CUDA_R_32F, a_stride, transpose_a != 0},
+                      {b, CUDA_R_32F, b_stride, transpose_b != 0},
+                      {c, CUDA_R_32F, c_stride},
+                      kSingleSums,
+                      count,
+                      a_distance,
+                      b_distance,
+                      c_distance});
 }

@@ -130,6 +130,11 @@ cudaError_t cudaGetDeviceCount(int* count) {
 }
 cudaError_t cudaSetDevice(int index) { return index == 0 ? cudaSuccess : refuse("no such device"); }
 
+cudaError_t cudaGetDevice(int* index) {
+  *index = 0;
+  return cudaSuccess;
+}
+
 cudaError_t cudaDeviceGetAttribute(int* value, cudaDeviceAttr attribute, int) {
   return call([&] { *value = attribute_of(*session().device, attribute); });
 }
@@ -148,8 +153,10 @@ cudaError_t cudaGetDeviceProperties(cudaDeviceProp* properties, int) {
 // Kernels.
 
 cudaError_t cudaFuncGetAttributes(cudaFuncAttributes* attributes, const void* stub) {
-  return call_with_kernel(stub, [&](const Device& device, Kernel&, const Program& program) {
+  return call_with_kernel(stub, [&](const Device& device, Kernel& kernel, const Program& program) {
     *attributes = {};
+    attributes->maxDynamicSharedSizeBytes = kernel.permitted_shared_bytes;
+    attributes->nonPortableClusterSizeAllowed = kernel.permits_large_clusters;
     attributes->ptxVersion = attributes->binaryVersion = device.architecture;
     attributes->maxThreadsPerBlock = program.requirements.most_threads;
     attributes->sharedSizeBytes = program.requirements.static_shared_bytes;
