@@ -113,7 +113,7 @@ constexpr Kernel kKernels[] = {
     {kGated, kNarrow, Family::tensor, Link::block, 64, 1},
     {kGated, kHalves, Family::tensor, Link::block, 128, 1},
     {kGated, kSingle, Family::tensor, Link::cluster, 128, 2},
-    {kGated, kSingle, Family::tensor, Link::l2, 128, 2},
+    {kGated, kSingle, Family::tensor, Link::l2, 128, 4},
     {kGated, kSingle, Family::tensor, Link::cluster, 256, 8},
     {kGated, kSingle, Family::tensor, Link::l2, 256, 8},
     {kGated, kHalves, Family::tensor, Link::cluster, 256, 4},

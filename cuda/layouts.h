@@ -100,12 +100,7 @@ struct TensorLayout : Layout {
     unit_tiles = std::min(sums > 1 ? 1 : shares_widely ? 4 : 2, units / 16);
     const int loads = message_bytes / (kWarp * kQuadBytes);
     while (loads % (splits = kWarps * unit_tiles * 16 / units) != 0) unit_tiles /= 2;
-    // Splitting float32 weights takes registers too. So do a gated cell's many lanes, and loads of
-    // many parked weights.
-    const bool parks_most = units * width * cell.gates >= 256 * threads;
-    hold_weights(element_bytes, element_bytes == 4        ? (parks_most ? 104 : 112)
-                                : is_gated() && lanes > 2 ? 96
-                                                          : 128);
+    hold_weights(element_bytes, weight_registers(element_bytes, cell));
     // With one barrier in a turn, a warp can be a turn ahead of another.
     sum_copies = link == Link::block ? 1 : 2;
     fixed_bytes += sum_copies * splits * kTileSequences * (sums * units + kSumsPadding) * 4;
@@ -114,6 +109,14 @@ struct TensorLayout : Layout {
     most_tiles = link == Link::l2 ? kMostTiles : 1;
     const int stashed_words = most_tiles == 1 ? 0 : lanes * lane_words + 3;
     tile_bytes = inbox_bytes() + stashed_words * threads * 4;
+  }
+
+ private:
+  // As many as leave the step loop free of spills. Splitting float32 weights takes registers too,
+  // and so do a gated cell's many lanes. The widest half kernel must fit an A100's shared memory.
+  constexpr int weight_registers(int element_bytes, CellShape cell) const {
+    if (element_bytes == 2) return is_gated() && lanes > 2 ? 96 : 136;
+    return units * width * cell.gates >= 256 * threads ? 104 : 112;
   }
 };
 

@@ -90,14 +90,20 @@ std::vector<Launch> plan_launches(const Network& network, Index steps, Index seq
 
   const Index count = layers.size();
   std::vector<Launch> launches;
-  for (Index i = 0; i < count; ++i) {
-    launches.push_back(plan_launch({i, i + 1}));
-    if (layers[i].column == 0 || form_of(layers[i - 1]) != form_of(layers[i])) continue;
-    // On a small GPU, two directions that cannot both hold their weights go one after the other.
-    const Launch both = plan_launch({i - 1, i + 1});
-    if (cycles(both) > cycles(launches.end()[-2]) + cycles(launches.back())) continue;
-    launches.pop_back();
-    launches.back() = both;
+  for (Index i = 0; i < count; i = launches.back().layers.end) {
+    const bool pairs =
+        i + 1 < count && layers[i + 1].column > 0 && form_of(layers[i + 1]) == form_of(layers[i]);
+    const Launch both = plan_launch({i, i + 1 + pairs});
+    // Two directions may not fit a small GPU at once, or may need different kernels.
+    const bool is_stepwise = !both.plan.kernel || (save && !both.backward_plan.kernel);
+    if (pairs && (is_stepwise || layers[i].units != layers[i + 1].units)) {
+      const Launch first = plan_launch({i, i + 1}), second = plan_launch({i + 1, i + 2});
+      if (cycles(first) + cycles(second) < cycles(both)) {
+        launches.insert(launches.end(), {first, second});
+        continue;
+      }
+    }
+    launches.push_back(both);
   }
   return launches;
 }

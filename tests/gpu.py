@@ -11,6 +11,7 @@ import fastrnn
 from emulator import GPUS as EMULATED_GPUS
 from emulator import Emulator
 from fastrnn import _arrays, _cpu, _cuda, _weights
+from fastrnn._check.libraries import TorchLibrary
 from fastrnn._cuda import arrays as device_arrays
 from problems import ACTIVATIONS, GATED, KINDS, convert
 
@@ -29,6 +30,7 @@ class Gpu:
         self.torch = pytest.importorskip("torch")
         self.monkeypatch, self.is_real = monkeypatch, kind == "real"
         self.place = "cuda:0" if self.is_real else "cpu"
+        self.library = TorchLibrary(place=self.place)
         if self.is_real:
             if not self.torch.cuda.is_available():
                 pytest.skip("there is no GPU")
@@ -115,13 +117,6 @@ class Gpu:
         )
         return self.module.plan(self.settings, form, batch, units, False, type_, **options)
 
-    def capture(self, run):
-        """A CUDA graph of `run`, and the results that its replays overwrite."""
-        run()
-        graph = self.torch.cuda.CUDAGraph()
-        with self.torch.cuda.graph(graph):
-            return graph, run()
-
     def tensor(self, array):
         return self.torch.from_numpy(np.array(array)).to(self.place)
 
@@ -133,11 +128,7 @@ class Gpu:
         return replace(problem, x=x, layers=layers, options=options, seeds=seeds)
 
     def fetch(self, results):
-        """NumPy has no bfloat16, so that comes back as float32."""
-        widened = {
-            k: t.float() if t.dtype == self.torch.bfloat16 else t for k, t in results.items()
-        }
-        return {name: tensor.cpu().numpy() for name, tensor in widened.items()}
+        return {name: self.library.download(tensor) for name, tensor in results.items()}
 
     def solve(self, problem, type_name=None):
         return self.fetch(self.move(problem, type_name).solve())

@@ -224,8 +224,8 @@ def test_the_benchmark_reports_graph_and_eager_times(gpu, monkeypatch, type_name
 
     if not gpu.is_real:
         monkeypatch.setattr(benchmark, "_DEVICE", "cpu")
-        monkeypatch.setattr(benchmark, "_captured", lambda run: run)
-        monkeypatch.setattr(gpu.torch.cuda, "synchronize", lambda: None)
+        monkeypatch.setattr(benchmark.TorchLibrary, "capture", lambda _, run: (run, None))
+        monkeypatch.setattr(benchmark.TorchLibrary, "synchronize", lambda _: None)
     workload = Workload("small", 6, 3, 4, 5, 2, True, "uniform", dtype=type_name)
     infer, train = benchmark.measure_on_gpu(Problem(workload), ["infer", "train"], 1)
     assert (infer.mode, train.mode) == ("infer", "train")

@@ -53,11 +53,11 @@ def test_a_captured_call_replays_on_new_input(gpu, kind, family, link, units, le
     moved = gpu.move(problem)
     if lengths_on_host:
         moved.options["lengths"] = lengths
-    graph, results = gpu.capture(moved.solve)
+    replay, results = gpu.library.capture(moved.solve)
     for _ in range(2):
         problem.x *= -0.5
         moved.x *= -0.5
-        graph.replay()
+        replay()
         assert_close(gpu.fetch(results), problem.exact())
 
 
@@ -103,10 +103,10 @@ def test_each_replay_draws_new_masks_and_uses_them_in_both_passes(gpu):
         out = fastrnn.forward(ones, layers, dropout=0.5)
         return out.y, fastrnn.backward(out, ones).x
 
-    graph, (y, dx) = gpu.capture(train)
-    graph.replay()
+    replay, (y, dx) = gpu.library.capture(train)
+    replay()
     first = y.clone()
-    graph.replay()
+    replay()
     assert y.equal(dx)
     assert not y.equal(first)
 
@@ -115,11 +115,11 @@ def test_a_captured_step_of_a_stream_carries_its_state(gpu):
     problem = make_problem(random_cell("lstm", 4, 9, seed=0), 5, 2, state=None)
     moved = gpu.move(problem)
     stream, row = fastrnn.Stream(moved.layers, 2), moved.x[0].clone()
-    graph, y = gpu.capture(lambda: stream.step(row))
+    replay, y = gpu.library.capture(lambda: stream.step(row))
     stream.reset()
     for step in moved.x:
         row.copy_(step)
-        graph.replay()
+        replay()
     assert_close(gpu.fetch({"last": y}), {"last": problem.exact()["last"]})
 
 

@@ -55,17 +55,17 @@ def test_a_captured_training_step_replays_on_new_input(gpu, kind, packed):
         gradients = torch.autograd.grad(loss_of(outputs), [*module.parameters()])
         return [tensor.detach() for tensor in tensors([outputs, gradients])]
 
-    graph, got = gpu.capture(lambda: train(ours))
+    replay, got = gpu.library.capture(lambda: train(ours))
     x.data.mul_(-0.5)
-    graph.replay()
+    replay()
     assert_same(got, train(theirs))
 
 
 def test_a_captured_module_draws_new_masks_at_each_replay(gpu):
     module, _ = twins("lstm", 12, 40, 2, dropout=0.5, device="cuda")
     x = draw_input(False)
-    graph, y = gpu.capture(lambda: module(x)[0].detach())
-    graph.replay()
+    replay, y = gpu.library.capture(lambda: module(x)[0].detach())
+    replay()
     first = y.clone()
-    graph.replay()
+    replay()
     assert not y.equal(first)

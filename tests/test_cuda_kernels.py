@@ -8,7 +8,6 @@ import pytest
 import fastrnn
 from fastrnn import Bidirectional, Elman
 from fastrnn._check import gpu_cases
-from fastrnn._check.libraries import TorchLibrary
 from problems import (
     assert_as_accurate_as_pytorch,
     assert_close,
@@ -35,16 +34,15 @@ ROUTES = [  # A width for each family and link. The emulated T4 takes another li
 @pytest.mark.parametrize("type_name", TYPES)
 def test_every_kernel(gpu, type_name):
     """The cases of `fastrnn check`. They must launch every variant that the planner can pick."""
-    library = TorchLibrary(place=gpu.place)
     with nullcontext() if gpu.is_real else gpu.emulator.log() as entries:
-        for case in gpu_cases.list_cases(gpu.module, library):
+        for case in gpu_cases.list_cases(gpu.module, gpu.library):
             if case.type_name == type_name:
                 print(case.name)
-                gpu_cases.run_case(case, gpu.module, library)
+                gpu_cases.run_case(case, gpu.module, gpu.library)
     if gpu.is_real:
         return
     variants = 0
-    for kernel in gpu_cases.list_runnable(gpu.module, library):
+    for kernel in gpu_cases.list_runnable(gpu.module, gpu.library):
         if kernel.type_name == type_name:
             gpu.force(kernel=kernel.index)
             backward = gpu.plan(kernel.kind, 1, kernel.width, type_name, backward=True)
@@ -240,3 +238,14 @@ def test_a_small_input_needs_no_product_of_its_own(gpu):
     with gpu.emulator.log() as entries:
         moved.infer()
     assert len(entries) == 1
+
+
+def test_fused_levels_do_not_overwrite_their_own_input(gpu):
+    gpu.force("scalar")
+    layers = [
+        Bidirectional(*(random_cell("gru", 4, 2, seed=2 * level + half) for half in range(2)))
+        for level in range(3)
+    ]
+    problem = make_problem(layers, 20, 3, lengths=[20, 7, 13])
+    got, exact = gpu.fetch(gpu.move(problem).infer()), problem.exact()
+    assert_close(got, {name: exact[name] for name in got})

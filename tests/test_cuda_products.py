@@ -189,6 +189,13 @@ def test_only_a_call_that_uses_cublas_takes_its_workspace(emulated, is_t4):
         assert workspace.called == bool(kernels_of(entries, "gemm")) == uses_cublas
 
 
+def test_a_few_rows_times_large_weights_go_to_cublas(emulated):
+    moved = emulated.move(make_problem(random_cell("tanh", 1024, 64, seed=0), 1, 2))
+    with emulated.emulator.log() as entries:
+        moved.infer()
+    assert "gemm" in [entry.name for entry in entries]
+
+
 def test_cublas_is_not_asked_for_float32_from_bfloat16_before_sm_80(emulated, is_t4):
     emulated.force("stepwise")
     problem = make_problem(random_cell("gru_reset_before", 5, 21, seed=0), 3, 19)

@@ -2,6 +2,7 @@
 // kernel, and otherwise they go to cuBLAS.
 #pragma once
 
+#include <algorithm>
 #include <optional>
 #include <utility>
 #include <vector>
@@ -59,7 +60,7 @@ class ProductGroup {
   void plan(const Job& job) {
     const int multiprocessors = job.hardware.multiprocessors;
     std::optional<bulk::Plan> tiled;
-    if (job.hardware.fast_tensor_cores) {
+    if (job.hardware.fast_tensor_cores && !is_matrix_times_vectors(job)) {
       tiled = bulk::plan_tiles(products_, job.rows, multiprocessors);
       tile_shape_ = tiled->tile_shape;
     }
@@ -67,6 +68,13 @@ class ProductGroup {
       if (!products_[i].sums_over_rows()) continue;
       pieces_[i] = tiled ? tiled->pieces : bulk::plan_blas_pieces(products_[i], multiprocessors);
     }
+  }
+
+  // A block would go through the whole depth alone, for the few rows of its tile.
+  bool is_matrix_times_vectors(const Job& job) const {
+    constexpr int kFewRows = 16, kDeep = 512;
+    const auto is_deep = [](const Product& product) { return product.terms[0].depth >= kDeep; };
+    return job.rows <= kFewRows && std::any_of(products_.begin(), products_.end(), is_deep);
   }
 
   bool is_cut(std::size_t index) const { return pieces_[index].count > 1; }

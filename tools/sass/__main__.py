@@ -91,7 +91,7 @@ def _run(options: argparse.Namespace) -> int:
     current = cost_table.tabulate(analyses)
     if options.write:
         file.write_text(cost_table.render(cost_table.updated(written, current)))
-    else:
+    elif not options.only:  # A part of a kernel's passes would not match its row.
         faults += cost_table.differences(written, current)
     for kernel, fault in faults:
         print(f"{kernel}: {fault}", file=sys.stderr)
