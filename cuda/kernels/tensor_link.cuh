@@ -80,8 +80,9 @@ class TensorLink<Link::l2, kBlocks, kAllLoads, kLoads, kLoadsInFlight> {
     if (kCopies == 1 || copy == 0) mailbox(turn).send(turn.post, position, quad);
   }
 
-  // A request stands before the branch on the one before, or the assembler would put it off until
-  // just before its own use. Other loads come after the last poll, which would wait for them too.
+  // Each request is made before the branch that checks the previous one. After it, the assembler
+  // would put the loads off until just before their use. Other loads come after the last poll,
+  // which would wait for them too.
   template <class User, class Prefetch>
   FASTRNN_DEVICE void receive(Shared&, Turn turn, Turn next, int first, User& user,
                               Prefetch prefetch) {

@@ -58,8 +58,8 @@ class TensorSteps {
   }
 
  private:
-  static constexpr bool kTakesTurns =
-      Product::kLayout.most_tiles > 1;  // Else it stays in registers.
+  // A lone tile's state stays in registers.
+  static constexpr bool kTakesTurns = kLayout.most_tiles > 1;
 
   struct LoneTile {
     typename Product::Inbox inbox;
@@ -100,7 +100,7 @@ class TensorSteps {
         shared_of(tile).walk.put(walk), shared_of(tile).carried.put(carried);
       if (steps > 0) product_.post(shared_of(tile).inbox, {tile, posts_}, operands);
     }
-    product_.start_round(posts_, true);
+    product_.start_round(posts_, /*is_groups_first=*/true);
     typename Set::Fetched fetched{};
     set_.fetch(walk, 0, fetched);
 
@@ -110,18 +110,19 @@ class TensorSteps {
       const bool ends_round = !kTakesTurns || tile + 1 == tiles_;
       const int next_tile = ends_round ? 0 : tile + 1, next_step = step + ends_round;
       typename Set::Inputs inputs;
+      const auto prefetch = [&] {
+        inputs = set_.prepare(fetched);
+        if constexpr (kTakesTurns) walk = shared_of(next_tile).walk.get();
+        set_.fetch(walk, next_step, fetched);
+      };
       typename Set::Sums sums;
-      product_.multiply(shared.inbox, {tile, posts_ + step}, {next_tile, posts_ + next_step}, sums,
-                        [&] {
-                          inputs = set_.prepare(fetched);
-                          if constexpr (kTakesTurns) walk = shared_of(next_tile).walk.get();
-                          set_.fetch(walk, next_step, fetched);
-                        });
+      const Turn turn{tile, posts_ + step}, next{next_tile, posts_ + next_step};
+      product_.multiply(shared.inbox, turn, next, sums, prefetch);
       if constexpr (kTakesTurns) carried = shared.carried.get(), walk = shared.walk.get();
       const typename Set::Results results = set_.advance(carried, inputs, sums, operands);
       if (kLink == Link::block || step + 1 < steps)
-        product_.post(shared.inbox, {tile, posts_ + step + 1}, operands);
-      if (ends_round) product_.start_round(posts_ + next_step, false);
+        product_.post(shared.inbox, {tile, turn.post + 1}, operands);
+      if (ends_round) product_.start_round(next.post, /*is_groups_first=*/false);
       set_.store(walk, step, results);
       if constexpr (kTakesTurns) shared.carried.put(carried);
       tile = next_tile, step = next_step;
