@@ -84,6 +84,11 @@ void Blas::load(const std::string& path) {
   cublas = found;
 }
 
+void Blas::set_up(int device) {
+  const DeviceScope scope(device);
+  handle_of(device);
+}
+
 Blas::Blas(int device, Stream stream, void* workspace, IntoFloat32 into_float32)
     : stream_(stream), into_float32_(into_float32) {
   if (!workspace) return;

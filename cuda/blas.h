@@ -34,6 +34,7 @@ Operand operand(const S* contiguous, Index rows, Index columns) {
 class Blas {
  public:
   static void load(const std::string& path);
+  static void set_up(int device);  // It allocates, which a graph cannot capture.
 
   // Makes c = a * b for a type that cuBLAS cannot multiply into float32.
   using IntoFloat32 = void (*)(float* c, const Operand& a, const Operand& b, Stream stream);

@@ -164,8 +164,15 @@ def test_backward_ignores_later_changes(gpu):
     assert_identical(gradients(), before)
 
 
+def test_any_call_prepares_for_a_capture_that_needs_cublas(gpu, monkeypatch):
+    gpu.solve(make_problem(Elman.random(2, 3, seed=0), 4, 2))
+    problem = make_problem(random_cell("lstm_projected", 2, 3, seed=0), 4, 2)
+    moved = gpu.move(problem)
+    monkeypatch.setattr(gpu.arrays, "is_capturing", lambda _: True)
+    assert_close(gpu.fetch(moved.solve()), problem.exact())
+
+
 def test_what_a_capture_cannot_hold_is_refused(gpu, monkeypatch):
-    gpu.force("stepwise")
     moved = gpu.move(make_problem(Elman.random(2, 3, seed=0), 4, 2))
     capturing = [True]
     monkeypatch.setattr(gpu.arrays, "is_capturing", lambda _: capturing[0])

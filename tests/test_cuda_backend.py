@@ -167,8 +167,6 @@ def test_the_calls_of_a_cupy_capture_share_a_workspace_for_each_stream(monkeypat
         stream.is_capturing.return_value, stream.ptr = capturing, on_stream
         return arrays.blas_workspace(8)
 
-    with pytest.raises(RuntimeError, match="call once before"):
-        workspace(True)
     assert workspace(False) is not workspace(False)
     shared = workspace(True)
     assert workspace(True) is shared

@@ -128,6 +128,7 @@ PYBIND11_MODULE(FASTRNN_MODULE, module) {
   bind_calls(module);
   bind_graphs(module);
   module.def("load_cublas", Blas::load);
+  module.def("set_up_cublas", Blas::set_up);
   module.def("describe_device", describe_device);
   module.def("device_count", device_count);
   module.def("device_name", device_name);

@@ -104,10 +104,13 @@ class CudaBackend:
 
     def __init__(self, module: Any, arrays: DeviceArrays, settings: Any) -> None:
         self._module, self.arrays, self.settings = module, arrays, settings
+        self._has_cublas = False
 
     def forward(
         self, arguments: Any, batch_first: bool, sequences: bool, save: bool
     ) -> tuple[Any, Any, list[Any], Any]:
+        if not self._has_cublas:
+            self._set_up_cublas()
         results: tuple[Any, Any, list[Any], Any] = self._module.forward(
             self.settings, self.arrays, arguments, batch_first, sequences, save
         )
@@ -120,6 +123,16 @@ class CudaBackend:
             saved, self.arrays, dy, dstates, input_grad
         )
         return results
+
+    def _set_up_cublas(self) -> None:
+        """Even if this call has no use for it, so that any later one can be captured."""
+        if self.arrays.is_capturing():
+            raise RuntimeError(
+                "the first call on a GPU sets up cuBLAS, which a graph cannot capture; "
+                "call once before"
+            )
+        self._module.set_up_cublas(self.arrays.index)
+        self._has_cublas = True
 
 
 @cache

@@ -28,7 +28,6 @@ class DeviceArrays(ABC):
         self.index, self.device = index, f"cuda:{index}"
         self.value_type = type_name
         self.state_type = "float64" if type_name == "float64" else "float32"
-        self._blas_is_set_up = False
 
     @abstractmethod
     def empty(self, shape: Sequence[int], type_name: str) -> Array: ...
@@ -66,11 +65,6 @@ class DeviceArrays(ABC):
 
     def blas_workspace(self, size: int) -> Array:
         """Only a call that uses cuBLAS asks for one."""
-        if not self._blas_is_set_up and self.is_capturing():
-            raise RuntimeError(
-                "this call would set up cuBLAS, which a graph cannot capture; call once before"
-            )
-        self._blas_is_set_up = True
         return self.empty([size], "uint8")
 
     def _read_list(self, array: NumPyArray, name: str) -> Array:
