@@ -1,4 +1,5 @@
 // Floating-point arithmetic.
+#include "instructions/arithmetic.h"
 #include "instructions/lanes.h"
 
 namespace emulator {
@@ -6,14 +7,6 @@ namespace {
 
 constexpr TypeList<float, double> kReals;
 
-template <class T>
-T add(T a, T b) {
-  return a + b;
-}
-template <class T>
-T subtract(T a, T b) {
-  return a - b;
-}
 template <class T>
 T multiply(T a, T b) {
   return a * b;
@@ -33,10 +26,6 @@ T reciprocal(T a) {
 template <class T>
 T square_root(T a) {
   return std::sqrt(a);
-}
-template <class T>
-T negate(T a) {
-  return -a;
 }
 template <class T>
 T absolute(T a) {

@@ -1,6 +1,7 @@
 // Arithmetic and logic on integers.
 #include <algorithm>
 
+#include "instructions/arithmetic.h"
 #include "instructions/lanes.h"
 
 namespace emulator {
@@ -21,18 +22,6 @@ constexpr u32 kWidth = 8 * sizeof(T);
 template <class T, class Signed = std::conditional_t<sizeof(T) == 2, s32, s64>>
 using Wide = std::conditional_t<std::is_signed_v<T>, Signed, std::make_unsigned_t<Signed>>;
 
-template <class T>
-T add(T a, T b) {
-  return a + b;
-}
-template <class T>
-T subtract(T a, T b) {
-  return a - b;
-}
-template <class T>
-T negate(T a) {
-  return -a;
-}
 template <class T>
 T absolute(T a) {
   return a < 0 ? -a : a;
