@@ -62,8 +62,6 @@ void bind_plan(py::module_& module) {
       .def_readonly("lanes", &Layout::lanes)
       .def_readonly("most_tiles", &Layout::most_tiles);
   bind_class<Kernel>(module, "Kernel")
-      .def("serves", [](const Kernel& self, Form form,
-                        Type type) { return self.serves(form, bytes_of(type)); })
       .def("layout",
            [](const Kernel& self, Form form, Type type, bool backward) {
              if (!self.serves(form, bytes_of(type)))
@@ -78,8 +76,7 @@ void bind_plan(py::module_& module) {
       .def_property_readonly("family", [](const Plan& self) { return self.family(); })
       .def_readonly("kernel", &Plan::kernel)
       .def_readonly("groups", &Plan::groups)
-      .def_readonly("tiles", &Plan::tiles)
-      .def_readonly("cycles", &Plan::cycles);
+      .def_readonly("tiles", &Plan::tiles);
   module.attr("KERNELS") = std::vector<Kernel>(std::begin(kKernels), std::end(kKernels));
   module.def(
       "plan",
