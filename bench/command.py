@@ -8,8 +8,9 @@ from collections.abc import Callable, Iterable, Iterator
 from importlib import import_module, util
 from typing import TypeVar, get_args
 
-from .. import _cuda, get_num_threads, set_num_threads
+from .. import get_num_threads, set_num_threads
 from .._command_line import UsageError
+from .._devices import cuda
 from .._info import describe_setup, print_setup
 from . import options, report, rivals
 from .contender import Mode
@@ -90,7 +91,7 @@ def _set_up(
         import_module("torch").set_num_threads(threads)
     setup = describe_setup()
     if arguments.device == "cuda":
-        setup["GPU"] = _cuda.find_gpu(0).name
+        setup["GPU"] = cuda.find_gpu(0).name
     setup["rivals"] = ", ".join(f"{name} {rivals.version(name)}" for name in names) or "none"
     if arguments.random:
         setup["seed"] = str(arguments.seed)

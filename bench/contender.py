@@ -9,7 +9,7 @@ from typing import Any, Literal
 import numpy as np
 
 from .. import backward, forward, map_arrays, parameters
-from .._arrays import NumPyArray, library_of
+from .._devices.arrays import NumPyArray, library_of
 from .timing import Call, nothing
 from .workloads import Problem
 

@@ -14,7 +14,7 @@ from typing import Any
 import numpy as np
 
 from .. import Gradients, Stream, backward, forward, get_num_threads, parameters, set_num_threads
-from .._arrays import NumPyArray
+from .._devices.arrays import NumPyArray
 from .._layers import Layers
 from . import rivals
 from .contender import Contender, check_agreement, fastrnn_contenders

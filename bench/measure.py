@@ -7,8 +7,10 @@ from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field, replace
 from statistics import median
 
-from .. import _cpu, _native, get_num_threads
-from .._cpu import backend
+from .. import _devices, _native, get_num_threads
+from .._call import kernels_for
+from .._devices.arrays import HOST
+from .._stack import Stack
 from . import rivals
 from .contender import Contender, Mode, check_agreement, fastrnn_contenders
 from .timing import Call, nothing, time_first_call, time_in_rounds
@@ -105,7 +107,7 @@ def _measure(
     mode, peaks, limits = own[0].mode, [], []
 
     def measure_limit() -> None:
-        single = max(_native.peak_flops(backend.settings) for _ in range(5))
+        single = max(_native.peak_flops(_devices.settings[HOST]) for _ in range(5))
         peaks.append(single * 4 / problem.dtype.itemsize)
         limits.append(_limit_seconds(problem, mode, peaks[-1]))
 
@@ -126,18 +128,20 @@ def _limit_seconds(problem: Problem, mode: Mode, peak_flops: float) -> float:
     matrix_bytes = w.gates * w.units**2 * problem.dtype.itemsize
     sweeps = (w.steps - 1) * w.levels * w.directions * (2 if mode == "train" else 1)
     return max(
-        arithmetic, sweeps * matrix_bytes / _native.cache_rate(backend.settings, matrix_bytes)
+        arithmetic,
+        sweeps * matrix_bytes / _native.cache_rate(_devices.settings[HOST], matrix_bytes),
     )
 
 
 def _describe_plan(problem: Problem, mode: Mode) -> str:
     x, training = problem.swap_if_batch_first(problem.x), mode == "train"
-    plan = _cpu.plan(
-        x, problem.layers, problem.lengths, training, get_num_threads(), backend.settings
-    )
+    stack = Stack(problem.layers)
+    arguments = x, stack.records, None, problem.lengths, None, None, None, None
+    plan = kernels_for(stack).plan(arguments, training, get_num_threads())
+    split = "pipelines" if plan.pipeline else "teams"
     packed = [matrix for layer in plan.packed for matrix in layer]
     return (
-        f"{plan.isa.name}, {plan.teams} {'relays' if plan.relay else 'teams'} of {plan.members}, "
+        f"{plan.isa.name}, {plan.teams} {split} of {plan.members}, "
         f"groups of {plan.group_size}, "
         f"blocks of {plan.block_rows} rows, {sum(packed)} of {len(packed)} matrices packed"
     )

@@ -8,10 +8,10 @@ from importlib import util
 from pathlib import Path
 from typing import Any, get_args
 
-from .. import _cuda
-from .._arrays import FLOAT_TYPES
 from .._check.libraries import TorchLibrary
 from .._command_line import UsageError, at_least, check_writable
+from .._devices import cuda
+from .._devices.arrays import FLOAT_TYPES
 from . import rivals
 from .contender import Mode
 from .drawn import draw_workloads
@@ -102,7 +102,7 @@ def check(arguments: argparse.Namespace) -> None:
 def _check_gpu() -> None:
     """The benchmark runs on the first GPU."""
     try:
-        gpu = _cuda.find_gpu(0)
+        gpu = cuda.find_gpu(0)
         if gpu.obstacle:
             raise UsageError(str(gpu))
     except RuntimeError as error:

@@ -9,7 +9,7 @@ from typing import Any, Literal
 
 import numpy as np
 
-from .._arrays import NumPyArray
+from .._devices.arrays import NumPyArray
 from .._layers import GRU, LSTM, Activation, Bidirectional, Elman, Layer
 
 LengthKind = Literal["equal", "uniform", "lognormal", "holes", "one-long"]

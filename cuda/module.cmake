@@ -38,9 +38,9 @@ endfunction()
 add_cuda_objects(cuda_host
   ${cuda_folder}/blas.cpp
   ${cuda_folder}/cost_model.cpp
+  ${cuda_folder}/device.cpp
   ${cuda_folder}/plan.cpp
-  ${cuda_folder}/platform/runtime.cu
-  ${PROJECT_SOURCE_DIR}/csrc/network.cpp)
+  ${cuda_folder}/platform/runtime.cu)
 foreach(type ${cuda_types})
   add_cuda_objects(cuda_${type} ${cuda_folder}/engine.cu)
   target_compile_definitions(cuda_${type} PRIVATE FASTRNN_TYPE=${type})
@@ -52,7 +52,7 @@ function(add_cuda_module name)
   target_compile_definitions(${name} PRIVATE FASTRNN_MODULE=${name})
   target_include_directories(${name} BEFORE PRIVATE ${cuda_folder})
   list(TRANSFORM ARGN PREPEND cuda_ OUTPUT_VARIABLE engines)
-  target_link_libraries(${name} PRIVATE cuda_host ${engines} ${CMAKE_DL_LIBS} Threads::Threads)
+  target_link_libraries(${name} PRIVATE core cuda_host ${engines} ${CMAKE_DL_LIBS} Threads::Threads)
   install(TARGETS ${name} DESTINATION fastrnn)
 endfunction()
 

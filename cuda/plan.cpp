@@ -48,9 +48,20 @@ auto rank(const Plan& plan, const Overrides& overrides) {
 }
 
 Form form_of(const Layer& layer) {
-  if (layer.kind == Kind::lstm) return layer.projects ? Form::projected_lstm : Form::lstm;
-  if (layer.kind == Kind::gru_reset_before) return Form::gru_reset_before;
-  return layer.kind == Kind::gru ? Form::gru : Form::elman;
+  switch (layer.kind) {
+    case Kind::tanh:
+    case Kind::relu:
+    case Kind::sigmoid:
+    case Kind::identity:
+      return Form::elman;
+    case Kind::gru:
+      return Form::gru;
+    case Kind::gru_reset_before:
+      return Form::gru_reset_before;
+    case Kind::lstm:
+      return layer.projects ? Form::projected_lstm : Form::lstm;
+  }
+  __builtin_unreachable();
 }
 
 }  // namespace
@@ -72,10 +83,14 @@ std::vector<Launch> plan_launches(const Network& network, Index steps, Index seq
     const Layer &first = layers[range.begin], &last = layers[range.end - 1];
     const Index divisor =
         std::gcd(std::gcd(first.units, last.units), network.width(first.level + 1));
-    Shape shape{form_of(first), type,
-                false,          steps,
-                sequences,      std::max(first.units, last.units),
-                divisor,        static_cast<int>(range.size())};
+    Shape shape{.form = form_of(first),
+                .type = type,
+                .backward = false,
+                .steps = steps,
+                .sequences = sequences,
+                .units = std::max(first.units, last.units),
+                .divisor = divisor,
+                .directions = static_cast<int>(range.size())};
     Launch launch{range, shape.form, make_plan(shape, device, overrides), {}};
     launch.plan.fuses_input =
         launch.plan.kernel && first.inputs <= kMostFusedInputs &&

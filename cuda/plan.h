@@ -5,8 +5,8 @@
 #include <optional>
 #include <vector>
 
+#include "core/network.h"
 #include "kernel_table.h"
-#include "network.h"
 
 namespace fastrnn::cuda {
 

@@ -41,7 +41,6 @@ extern const Index kBlasWorkspaceBytes;
 int device_count();
 std::string device_name(int device);
 Device describe_device(int device);
-bool is_device_memory(int dlpack_device_type);
 
 Graph watch_graph(int device, Stream capturing);
 

@@ -4,7 +4,8 @@ from pathlib import Path
 import pytest
 
 import fastrnn
-from fastrnn import _cpu, _native
+from fastrnn import _devices, _native
+from fastrnn._devices.arrays import HOST
 from gpu import GPUS, Gpu
 
 
@@ -29,17 +30,17 @@ def isa(request):
 @pytest.fixture
 def force():
     """Takes choices away from the planner until the test ends."""
-    usual = _cpu.backend.settings
+    usual = _devices.settings[HOST]
 
     def apply(threads=None, **choices):
         if "teams" in choices:
             threads = choices["teams"] * choices["members"]
         fastrnn.set_num_threads(threads)
-        _cpu.backend.configure(_native.Settings(**choices))
+        _devices.configure(HOST, _native.Settings(**choices))
 
     yield apply
     fastrnn.set_num_threads(None)
-    _cpu.backend.configure(usual)
+    _devices.configure(HOST, usual)
 
 
 @pytest.fixture(params=[fastrnn, fastrnn.reference], ids=["kernels", "reference"])

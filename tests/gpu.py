@@ -1,6 +1,5 @@
 """Runs problems on a real GPU, or on the emulator, which interprets the kernels' PTX on the CPU."""
 
-import functools
 import math
 from dataclasses import replace
 
@@ -10,9 +9,9 @@ import pytest
 import fastrnn
 from emulator import GPUS as EMULATED_GPUS
 from emulator import Emulator
-from fastrnn import _arrays, _cpu, _cuda, _weights
+from fastrnn import _devices
 from fastrnn._check.libraries import TorchLibrary
-from fastrnn._cuda import arrays as device_arrays
+from fastrnn._devices import arrays, cuda, gpu_arrays
 from problems import ACTIVATIONS, GATED, KINDS, convert
 
 GPUS = [*EMULATED_GPUS, "real"]
@@ -34,14 +33,15 @@ class Gpu:
         if self.is_real:
             if not self.torch.cuda.is_available():
                 pytest.skip("there is no GPU")
-            self.module, self.arrays = _cuda._extension_with_cublas(), device_arrays.TorchArrays
+            self.module, self.arrays = cuda._extension_with_cublas(), gpu_arrays.TorchArrays
         else:
             self._use_emulator(Emulator(kind))
         self.force()
 
     def _use_emulator(self, emulator):
         """Tensors in the CPU's memory then count as being on the GPU."""
-        torch, real_device_of = self.torch, _arrays.device_of
+        torch, real_device_of = self.torch, arrays.device_of
+        self._real_device_of = real_device_of
         self.emulator, self.module = emulator, emulator.module
 
         def device_of(value):
@@ -51,7 +51,7 @@ class Gpu:
             storage = tensor.untyped_storage()
             return emulator.adopt(torch.to_dlpack(tensor), storage.data_ptr(), storage.nbytes())
 
-        class EmulatedArrays(device_arrays.TorchArrays):
+        class EmulatedArrays(gpu_arrays.TorchArrays):
             def __init__(self, index, type_name):
                 super().__init__(index, type_name)
                 self._place, self.capsule = "cpu", capsule_of
@@ -71,27 +71,14 @@ class Gpu:
                 return torch.from_numpy(array)
 
         self.arrays = EmulatedArrays
-        for user in (_arrays, _weights, device_arrays):
+        self.monkeypatch.setattr(cuda, "TorchArrays", EmulatedArrays)
+        self.monkeypatch.setattr(cuda, "_extension_with_cublas", lambda: self.module)
+        for user in (_devices, arrays, gpu_arrays):
             self.monkeypatch.setattr(user, "device_of", device_of)
 
-        self.monkeypatch.setattr(_weights, "_native_tensors", lambda _: {})
-
-        def forward_on_cpu(arguments, *options, forward=_cpu.backend.forward):
-            assert not isinstance(arguments[1][0][0], torch.Tensor), "it went past the emulator"
-            return forward(arguments, *options)
-
-        self.monkeypatch.setattr(_cpu.backend, "forward", forward_on_cpu)
-
-    def take_modules(self):
-        """The modules choose by their tensors' device, which for the emulator is the CPU."""
-        from fastrnn.torch import _bridges, _kernels, _modules
-
-        def bridge_for(device, dtype, for_python):
-            return _bridges.CudaBridge("cuda:0", dtype)
-
-        if not self.is_real:
-            self.monkeypatch.setattr(_kernels, "bridge_for", bridge_for)
-            self.monkeypatch.setattr(_modules, "run_directly", lambda *_: None)
+    def leave_tensors_to_the_cpu(self, monkeypatch):
+        for user in () if self.is_real else (_devices, arrays):
+            monkeypatch.setattr(user, "device_of", self._real_device_of)
 
     def force(self, family=None, link=None, kernel=None, tiles=None, multiprocessors=None):
         overrides = {
@@ -103,12 +90,8 @@ class Gpu:
         device = self.module.describe_device(0)
         device.multiprocessors = min(device.multiprocessors, multiprocessors or math.inf)
         self.settings = self.module.Settings(device, **overrides)
-
-        @functools.cache
-        def backend_for(library, device, type_name):
-            return _cuda.CudaBackend(self.module, self.arrays(0, type_name), self.settings)
-
-        self.monkeypatch.setattr(_cuda, "backend_for", backend_for)
+        self.monkeypatch.setitem(_devices.settings, "cuda:0", self.settings)
+        _devices.configure("cuda:0", self.settings)
 
     def plan(self, kind, batch, units, type_name="float32", **options):
         form, type_ = (

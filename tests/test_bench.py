@@ -134,7 +134,6 @@ def test_each_interface_and_type_is_timed_against_pytorch(variant):
 def test_on_a_gpu_the_module_is_timed_on_each_form_of_input(gpu, monkeypatch):
     from fastrnn.bench import gpu as benchmark
 
-    gpu.take_modules()
     if not gpu.is_real:
         monkeypatch.setattr(benchmark, "_DEVICE", "cpu")
         monkeypatch.setattr(gpu.torch.cuda, "synchronize", lambda: None)

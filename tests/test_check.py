@@ -15,24 +15,25 @@ from unittest import mock
 import numpy as np
 import pytest
 
-from fastrnn import _cpu, _cuda, _native
+from fastrnn import _native
 from fastrnn.__main__ import main
 from fastrnn._check import command, cpu_cases, devices, timings
 from fastrnn._check.comparison import MismatchError, assert_identical, compare
 from fastrnn._check.devices import Agenda, Timing
 from fastrnn._check.worker import Job, Outcome, Worker
+from fastrnn._devices import cuda
 
 REAL_CASE = next(cpu_cases.list_jobs())
 NO_CODE = "CUDA could not load kernels for this GPU; build with its architecture in CUDAARCHS"
 
 
 def spoil_a_gradient():
-    def backward(*arguments):
-        dx, *rest = _native.backward(*arguments)
+    def backward(*arguments, real=_native.Backend.backward):
+        dx, *rest = real(*arguments)
         dx[0, 0, 0] += 1e-4
         return dx, *rest
 
-    with mock.patch.object(_cpu.backend, "backward", backward):
+    with mock.patch.object(_native.Backend, "backward", backward):
         return REAL_CASE.run()
 
 
@@ -50,7 +51,7 @@ def hang(pid_file=None):
 
 def break_the_process():
     """As a sticky CUDA error does."""
-    _cpu.backend.backward = None
+    _native.Backend.backward = None
     raise RuntimeError("an illegal memory access")
 
 
@@ -232,9 +233,9 @@ def two_gpus(monkeypatch):
     pathfinder = mock.Mock()
     pathfinder.load_nvidia_dynamic_lib.return_value.abs_path = "libcublas.so.13"
     monkeypatch.setitem(sys.modules, "cuda.pathfinder", pathfinder)
-    monkeypatch.setattr(_cuda, "extension", lambda: module)
-    monkeypatch.setattr(_cuda, "_driver_major", lambda: 13)
-    monkeypatch.setattr(_cuda, "_extension_with_cublas", _cuda._extension_with_cublas.__wrapped__)
+    monkeypatch.setattr(cuda, "extension", lambda: module)
+    monkeypatch.setattr(cuda, "_driver_major", lambda: 13)
+    monkeypatch.setattr(cuda, "_extension_with_cublas", cuda._extension_with_cublas.__wrapped__)
     return module
 
 
@@ -266,18 +267,18 @@ def test_a_gpu_that_was_not_checked_has_not_passed(
 
 
 def test_cublas_13_is_not_loaded_beside_a_driver_for_cuda_12(two_gpus, monkeypatch, tmp_path):
-    _cuda.find_gpu(1)
+    cuda.find_gpu(1)
     two_gpus.load_cublas.assert_called_with("libcublas.so.13")
 
     from_pip = tmp_path / "nvidia/cublas/lib/libcublas.so.12"
     from_pip.parent.mkdir(parents=True)
     from_pip.touch()
     monkeypatch.syspath_prepend(tmp_path)
-    monkeypatch.setattr(_cuda, "_driver_major", lambda: 12)
+    monkeypatch.setattr(cuda, "_driver_major", lambda: 12)
     for loaded, expected in ([None], from_pip.name), (OSError, str(from_pip)):
         with mock.patch.object(ctypes, "CDLL", side_effect=loaded):
-            _cuda.find_gpu(1)
+            cuda.find_gpu(1)
         two_gpus.load_cublas.assert_called_with(expected)
 
     two_gpus.load_cublas.side_effect = RuntimeError("no such file")
-    assert "pip install nvidia-cublas-cu12" in _cuda.find_gpu(1).obstacle
+    assert "pip install nvidia-cublas-cu12" in cuda.find_gpu(1).obstacle

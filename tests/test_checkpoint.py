@@ -2,14 +2,14 @@
 
 import itertools
 from dataclasses import replace
-from functools import partial
+from functools import partialmethod
 
 import numpy as np
 import pytest
 from fastrnn.bench.workloads import NAMED
 
 import fastrnn
-from fastrnn import GRU, LSTM, Bidirectional, Elman, _api, _cpu, reference
+from fastrnn import GRU, LSTM, Bidirectional, Elman, _api, _native, reference
 from fastrnn._chunks import sizes
 from gpu import GPUS, Gpu
 from problems import (
@@ -52,8 +52,7 @@ def tiny_pieces(monkeypatch):
     monkeypatch.setattr(sizes, "least_steps", lambda *_: 1)
     monkeypatch.setattr(sizes, "MOST_VALUES_ON_HOST", 64)
     monkeypatch.setattr(sizes, "MOST_VALUES_ON_GPU", 64)
-    monkeypatch.setattr(_api, "_FEW_BYTES", 0)
-    monkeypatch.setattr(_api, "_FEW_ROWS", 0)
+    monkeypatch.setattr(_api, "may_need_pieces", lambda *_: True)
 
 
 @pytest.fixture
@@ -61,12 +60,14 @@ def pieces(monkeypatch):
     """The steps of each forward call that reaches the CPU's kernels."""
     steps = []
 
-    def counted(forward, arguments, *rest):
+    def counted(backend, forward, arguments, *rest):
         steps.append(len(arguments[0]))
-        return forward(arguments, *rest)
+        return forward(backend, arguments, *rest)
 
     for name in ("forward", "forward_into"):
-        monkeypatch.setattr(_cpu.backend, name, partial(counted, getattr(_cpu.backend, name)))
+        monkeypatch.setattr(
+            _native.Backend, name, partialmethod(counted, getattr(_native.Backend, name))
+        )
     return steps
 
 
@@ -302,7 +303,7 @@ def test_the_host_reads_nothing_from_a_gpu(gpu, tiny_pieces, monkeypatch, steps_
 def test_a_gpu_cuts_only_inference_beyond_the_named_workloads(gpu):
     def piece_steps(steps, batch, inputs, units):
         x = np.broadcast_to(0, (steps, batch, inputs))
-        records = [(None, np.broadcast_to(0, (4 * units, units)))]
+        records = [("lstm", False, 0, (None, np.broadcast_to(0, (4 * units, units))))]
         return sizes.inference_steps(gpu.arrays(0, "float32"), (x, records, *[None] * 6), True)
 
     for one in NAMED.values():

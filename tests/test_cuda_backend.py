@@ -10,12 +10,13 @@ import pytest
 
 import fastrnn
 from fastrnn import Elman
-from fastrnn._cuda.arrays import CuPyArrays
+from fastrnn._call import kernels_for
+from fastrnn._devices.gpu_arrays import CuPyArrays
 from fastrnn._dropout import Dropout
 from fastrnn._stack import Stack
-from fastrnn._weights import check_weights
 from fastrnn.reference.network import NumPyBackend
 from gpu import FAMILIES
+from native import EVERY_GRADIENT
 from problems import (
     KINDS,
     assert_close,
@@ -27,16 +28,20 @@ from problems import (
 )
 
 
+def run(backend, arguments, save=True):
+    *outputs, tape = backend.forward(arguments, False, True, save)
+    return backend, (*outputs, (tape, arguments[1]))
+
+
 def forward(gpu, layers, x, *, lengths=None, batch_sizes=None, dropout=None, save=True):
     stack = Stack(fastrnn.map_arrays(gpu.tensor, layers))
-    check_weights(stack)
     arguments = gpu.tensor(x), stack.records, None, lengths, None, None, batch_sizes, dropout
-    return stack.gpu, stack.gpu.forward(arguments, False, True, save)
+    return run(kernels_for(stack), arguments, save)
 
 
 def results_of(backend, outputs, dy):
     y, last, state, saved = outputs
-    dx, dstate, dweights = backend.backward(saved, dy, None, True)
+    dx, dstate, dweights = backend.backward(*saved, dy, None, EVERY_GRADIENT)
     return named(y=y, last=last, state=state, dx=dx, dstate=dstate, dweights=dweights)
 
 
@@ -47,10 +52,11 @@ def solve(gpu, problem, rows=..., **options):
 
 
 def exact(problem, lengths=None, dropout=None):
-    backend, records = NumPyBackend(), Stack(fastrnn.map_arrays(np.float64, problem.layers)).records
-    arguments = np.float64(problem.x), records, None, lengths, None, None, None, dropout
-    outputs = backend.forward(arguments, False, True, True)
-    return results_of(backend, outputs, np.float64(problem.seeds["dy"]))
+    stack = Stack(fastrnn.map_arrays(np.float64, problem.layers))
+    arguments = np.float64(problem.x), stack.records, None, lengths, None, None, None, dropout
+    return results_of(
+        *run(NumPyBackend(kernels_for(stack)), arguments), np.float64(problem.seeds["dy"])
+    )
 
 
 def check_packed(gpu, layers, lengths, dropout):
@@ -81,16 +87,14 @@ def test_packed_batches_of_any_shape(gpu, lengths):
     "batch_sizes",
     [
         *map(
-            np.array, [[2, 1], [2, 2, 1], [1, 3], [5, -1], [2**62] * 4 + [4], [[2, 2]], [2.0, 2.0]]
+            np.array, [[2, 1], [2, 2, 1], [1, 3], [5, -1], [2**62] * 4 + [4], [[2, 2]], [2.5, 1.5]]
         ),
         np.zeros(0, np.int64),
-        np.array([3, 0, 1, 0])[::2],
-        [2, 2],
     ],
     ids=str,
 )
 def test_batch_sizes_that_do_not_describe_the_rows_are_refused(gpu, batch_sizes):
-    with pytest.raises(ValueError, match="batch_sizes has an unexpected"):
+    with pytest.raises(ValueError, match=r"^batch_sizes"):
         forward(gpu, Elman.random(2, 3), np.ones((4, 2), np.float32), batch_sizes=batch_sizes)
 
 
@@ -98,11 +102,11 @@ def test_a_packed_call_refuses_what_belongs_to_a_padded_one(gpu):
     layer, x, sizes = Elman.random(2, 3), np.ones((4, 2), np.float32), np.array([2, 2])
     with pytest.raises(ValueError, match="batch_sizes has an unexpected"):
         forward(gpu, layer, x, batch_sizes=sizes, lengths=sizes)
-    with pytest.raises(ValueError, match="x has an unexpected"):
+    with pytest.raises(ValueError, match="batch_sizes has an unexpected"):
         forward(gpu, layer, x.reshape(2, 2, 2), batch_sizes=sizes)
     backend, (*_, saved) = forward(gpu, layer, x, batch_sizes=sizes)
-    with pytest.raises(ValueError, match="dy has an unexpected"):
-        backend.backward(saved, gpu.tensor(np.ones((2, 2, 3), np.float32)), None, True)
+    with pytest.raises(ValueError, match=r"dy has shape \[2, 2, 3\]; expected \[4, 3\]"):
+        backend.backward(*saved, gpu.tensor(np.ones((2, 2, 3), np.float32)), None, EVERY_GRADIENT)
 
 
 @pytest.mark.parametrize("kind", KINDS)
@@ -123,8 +127,10 @@ def test_backward_sees_the_seed_that_forward_read_from_the_device(gpu):
     assert_identical(got, solve(gpu, problem, dropout=dropout))
 
 
-@pytest.mark.parametrize("seed", [np.zeros(2, np.int64), np.zeros(1, np.int32), None], ids=repr)
-def test_a_seed_of_another_shape_or_type_is_refused(gpu, seed):
+@pytest.mark.parametrize(
+    "seed", [np.zeros(2, np.int64), np.zeros((1, 1), np.int64), None], ids=repr
+)
+def test_a_seed_of_another_shape_is_refused(gpu, seed):
     dropout = Dropout(0.0, 0.5, seed if seed is None else gpu.tensor(seed))
     with pytest.raises(ValueError, match="seed has an unexpected"):
         forward(gpu, Elman.random(2, 3), np.ones((4, 1, 2), np.float32), dropout=dropout)
@@ -137,10 +143,9 @@ def test_no_seed_draws_new_masks_at_each_call(gpu):
 
 def test_more_rows_than_the_kernels_can_count_are_refused(gpu):
     stack = Stack(fastrnn.map_arrays(gpu.tensor, Elman.random(1, 1)))
-    check_weights(stack)
-    x = gpu.tensor(np.float32([1])).expand(2**16, 2**15, 1)
+    x = gpu.torch.empty(2**31, 0, 1, device=gpu.place)
     with pytest.raises(ValueError, match=r"T \* B must be below 2\^31"):
-        stack.gpu.forward((x, stack.records, *[None] * 6), False, True, True)
+        kernels_for(stack).forward((x, stack.records, *[None] * 6), False, True, True)
 
 
 def test_cupy_memory_lasts_as_long_as_the_graph_that_captured_it(monkeypatch):

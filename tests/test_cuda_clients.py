@@ -9,7 +9,6 @@ import torch
 from torch.nn.utils.rnn import pack_padded_sequence
 
 import fastrnn
-from fastrnn import _arrays
 from fastrnn._chunks import sizes
 from problems import KINDS, TORCH_KINDS, assert_close, make_problem, named, random_cell
 from torch_problems import assert_same, draw_state, quiet, results, twins
@@ -37,7 +36,6 @@ def test_a_stream_gives_what_one_call_would(gpu):
 @pytest.mark.parametrize("form", ["padded", "batch_first", "unbatched", "packed"])
 @pytest.mark.parametrize("kind", TORCH_KINDS)
 def test_the_modules_match_torch_nn(gpu, kind, form):
-    gpu.take_modules()
     ours, theirs = twins(kind, 4, 7, 2, bidirectional=True, batch_first=form == "batch_first")
     x = torch.randn(*{"batch_first": (3, 5), "unbatched": (5,)}.get(form, (5, 3)), 4)
     hx = draw_state(ours) if form == "unbatched" else draw_state(ours, 3)
@@ -63,8 +61,7 @@ def test_what_the_modules_add_matches_the_cpu(gpu, monkeypatch, kind, checkpoint
         {"lengths": torch.tensor([5, 0, 3]), "reset": torch.rand(5, 3) < 0.3},
     )
     with monkeypatch.context() as on_host:
-        on_host.setattr(_arrays, "device_of", lambda _: _arrays.HOST)
+        gpu.leave_tensors_to_the_cpu(on_host)
         want = results(module, x, **steps)
-    gpu.take_modules()
     steps = {name: tensor.to(gpu.place) for name, tensor in steps.items()}
     assert_same(on_cpu(results(module.to(gpu.place), x.to(gpu.place), **steps)), on_cpu(want))

@@ -7,7 +7,7 @@ from typing import NamedTuple
 import pytest
 
 import emulator
-from fastrnn import LSTM, Bidirectional, _cuda
+from fastrnn import LSTM, Bidirectional, _devices
 from gpu import Gpu
 from problems import assert_close, make_problem
 
@@ -152,4 +152,4 @@ def test_the_backward_pass_may_go_stepwise_alone(monkeypatch, kind):
 @pytest.mark.skipif(util.find_spec("fastrnn._native_cuda") is not None, reason="built with CUDA")
 def test_without_the_module_the_error_says_how_to_build_it(torch):
     with pytest.raises(RuntimeError, match=r"built without CUDA.*CUDAARCHS"):
-        _cuda.backend_for("PyTorch", "cuda:0", "float32")
+        _devices.backend_for("PyTorch", "cuda:0", "float32")

@@ -152,7 +152,7 @@ def test_a_stack_takes_few_launches(emulated, is_t4):
     with emulated.emulator.log(run=False) as training:
         train(problem)
     assert len(inference) <= 7
-    assert len(training) <= (20 if is_t4 else 14)
+    assert len(training) <= (21 if is_t4 else 15)  # One is for the snapshot of the weights.
 
 
 def test_a_small_stacks_gradients_fill_the_gpu(emulated, is_t4):

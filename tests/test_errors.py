@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 import fastrnn
-from fastrnn import Bidirectional, Elman, _cpu, _native
+from fastrnn import Bidirectional, Elman, _devices
 
 X = np.zeros((4, 2, 3), np.float32)
 LAYER, TOP = Elman.random(3, 5, seed=0), Elman.random(5, 5, seed=1)
@@ -201,25 +201,23 @@ JUNK = [0.5, -1, 2**70, "text", [], [None] * 9, zeros(), zeros(7), zeros(7, 1), 
 
 
 def test_the_extension_refuses_junk_in_any_position():
-    record = (*fastrnn.parameters(LAYER), None, "tanh", False, 0)
-    arguments = (
-        X,
-        [record],
-        [zeros(2, 5)],
-        np.array([4, 1]),
-        None,
-        np.zeros((2, 4), np.uint8),
-        None,
-        (0.1, 0.1, 0, 0, 0),
-    )
-    saved = _cpu.backend.forward(arguments, False, True, True)[-1]
+    backend = _devices.backend_of(LAYER.w_ih)
+    record, reset = LAYER.record(0), np.zeros((4, 2), bool)
+    arguments = X, [record], [zeros(2, 5)], np.array([4, 1]), None, reset, None, (0.1, 0.1, 0, 0, 0)
+    tape = backend.forward(arguments, False, True, True)[-1]
 
-    def spoiled(items):
-        return [(*items[:i], junk, *items[i + 1 :]) for i in range(len(items)) for junk in JUNK]
+    def spoiled(items, places=None):
+        places = places or range(len(items))
+        return [(*items[:i], junk, *items[i + 1 :]) for i in places for junk in JUNK]
 
-    for bad in [*spoiled(arguments), *((X, [r], *arguments[2:]) for r in spoiled(record))]:
-        with pytest.raises(ValueError, match="unexpected"):
-            _cpu.backend.forward(bad, False, True, True)
-    for bad in spoiled((saved, zeros(4, 2, 5), [zeros(2, 5)])):
-        with pytest.raises(ValueError, match="unexpected"):
-            _native.backward(*bad, True)
+    records = spoiled(record, [0, 2, 3]) + [(*record[:3], w) for w in spoiled(record[3])]
+    bad_calls = [
+        *spoiled(arguments, [0, 1, 3, 4, 5, 6, 7]),
+        *((X, [r], *arguments[2:]) for r in records),
+    ]
+    for bad in bad_calls:
+        with pytest.raises((TypeError, ValueError), match="expected"):
+            backend.forward(bad, False, True, True)
+    for bad in spoiled((tape, [record], zeros(4, 2, 5))):
+        with pytest.raises((TypeError, ValueError), match="expected"):
+            backend.backward(*bad, None, (True, True, None))

@@ -9,9 +9,9 @@ import numpy as np
 import pytest
 
 import fastrnn
-from fastrnn import Bidirectional, _cpu, _native
+from fastrnn import Bidirectional, _native
 from guards import after_a_guard_page, before_a_guard_page
-from native import arguments_of
+from native import EVERY_GRADIENT, arguments_of, backend_of
 from problems import KINDS, assert_close, draw_problem, make_problem, named, random_cell
 from test_equivalence import DTYPES, PLANS
 
@@ -31,15 +31,17 @@ def guard(request):
 
 
 @pytest.fixture(params=PLANS)
-def plan(request, isa, force, guard):
-    """Arrays are moved as they enter the extension, which is after any copy that Python makes."""
+def plan(request, isa, force, guard, monkeypatch):
+    """Arrays are moved as they enter the extension. Both passes read the weights where they are."""
     force(isa=isa, **PLANS[request.param])
-    backend = _cpu.backend
-    forward, backward = backend.forward, backend.backward
-    backend.forward = lambda *arguments: forward(*moved(arguments, guard))
-    backend.backward = lambda *arguments: backward(*moved(arguments, guard))
-    yield list(PLANS).index(request.param)
-    backend.forward, backend.backward = forward, backward
+
+    def guarded(method):
+        return lambda backend, *arguments: method(backend, *moved(arguments, guard))
+
+    for name in ("forward", "backward", "prepare"):
+        monkeypatch.setattr(_native.Backend, name, guarded(getattr(_native.Backend, name)))
+    monkeypatch.setattr(_native.Backend, "snapshot", lambda _, records: records)
+    return list(PLANS).index(request.param)
 
 
 def odd_stack(dtype, shift):
@@ -77,8 +79,9 @@ def test_the_packed_layout(plan, dtype):
 
     x, records, states, *_ = arguments_of(problem)
     arguments = x[counted], records, states, None, None, None, counted.sum(1), None
-    y, last, _, saved = _cpu.backend.forward(arguments, False, True, True)
-    dx = _cpu.backend.backward(saved, problem.seeds["dy"][counted], None, True)[0]
+    backend = backend_of(problem)
+    y, last, _, saved = backend.forward(arguments, False, True, True)
+    dx = backend.backward(saved, records, problem.seeds["dy"][counted], None, EVERY_GRADIENT)[0]
     assert_close(
         named(y=y, last=last, dx=dx),
         named(y=exact["y"][counted], last=exact["last"], dx=exact["dx"][counted]),
@@ -88,12 +91,11 @@ def test_the_packed_layout(plan, dtype):
 @pytest.mark.parametrize("dtype", DTYPES)
 def test_streams(plan, guard, dtype):
     problem = make_problem(odd_stack(dtype, plan), 5, 7)
-    x, records, states, *rest = arguments_of(problem)
-    kind = _native.Float32Stream if dtype == np.float32 else _native.Float64Stream
-    want = problem.exact()
-    states = [guard(state, writable=True) for state in states]
-    stream = kind(_cpu.backend.settings, (guard(x[:1]), moved(records, guard), states, *rest))
-    y = np.stack([stream.step(guard(x[0])), *stream.run(guard(x[1:4])), stream.step(guard(x[4]))])
+    x, records, states, *_ = arguments_of(problem)
+    backend, want = backend_of(problem), problem.exact()
+    states = tuple(guard(state, writable=True) for state in states)
+    stream = backend.stream(backend.prepare(records), states)
+    y = np.stack([stream.step(guard(row)) for row in x])
     assert_close(
         named(y=y, state=states),
         named(y=want["y"], state=[want[name] for name in want if name.startswith("state")]),

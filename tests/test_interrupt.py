@@ -32,12 +32,12 @@ def ctrl_c(*_):
 
 
 @pytest.mark.parametrize(
-    ("teams", "members", "relay"),
+    ("teams", "members", "pipeline"),
     [(1, 1, False), (2, 1, False), (1, 2, False), (2, 2, False), (1, 2, True)],
 )
 @pytest.mark.parametrize("lengths", [[10**9, 10**9], [1, 10**9]], ids=["all busy", "one idle"])
-def test_forward(alarm, force, teams, members, relay, lengths):
-    force(teams=teams, members=members, relay=relay)
+def test_forward(alarm, force, teams, members, pipeline, lengths):
+    force(teams=teams, members=members, pipeline=pipeline)
     layer = LSTM.random(4, 256)
     alarm(ctrl_c)
     with pytest.raises(KeyboardInterrupt):
@@ -47,10 +47,10 @@ def test_forward(alarm, force, teams, members, relay, lengths):
 
 
 @pytest.mark.parametrize(
-    ("teams", "members", "relay"), [(2, 1, False), (1, 2, False), (1, 2, True)]
+    ("teams", "members", "pipeline"), [(2, 1, False), (1, 2, False), (1, 2, True)]
 )
-def test_backward_can_be_stopped_and_run_again(alarm, force, teams, members, relay):
-    force(teams=teams, members=members, relay=relay)
+def test_backward_can_be_stopped_and_run_again(alarm, force, teams, members, pipeline):
+    force(teams=teams, members=members, pipeline=pipeline)
     out = fastrnn.forward(ENDLESS[:3000], LSTM.random(4, 512), sequences=False)
     before = fastrnn.backward(out, dlast=out.last).layers.w_hh
     alarm(ctrl_c)

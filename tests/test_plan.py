@@ -3,14 +3,17 @@
 import numpy as np
 import pytest
 
-from fastrnn import Elman, _cpu, _native
+from fastrnn import Elman, _native
+from fastrnn._devices.host_arrays import host_arrays
+from fastrnn._stack import Stack
 
 
 def plan(steps, batch, inputs, units, threads, training=False, lengths=None):
     settings = _native.Settings(l2_bytes=1 << 20)
     x = np.broadcast_to(np.zeros(inputs, np.float32), (steps, batch, inputs))
     layer = Elman(np.empty((units, inputs), np.float32), np.empty((units, units), np.float32))
-    return _cpu.plan(x, layer, lengths, training, threads, settings)
+    backend = _native.Backend(settings, host_arrays("NumPy", "float32"))
+    return backend.plan((x, Stack(layer).records, None, lengths, *[None] * 4), training, threads)
 
 
 @pytest.mark.parametrize("training", [False, True])
@@ -29,12 +32,12 @@ def test_small_weights_split_the_batch(threads):
 def test_one_sequence_splits_the_units():
     chosen = plan(1000, 1, 64, 512, 4)
     assert (chosen.teams, chosen.members) == (1, 4)
-    assert not chosen.relay
+    assert not chosen.pipeline
 
 
 def test_one_narrow_sequence_with_wide_input_takes_turns():
     chosen = plan(1000, 1, 1000, 32, 4)
-    assert (chosen.teams, chosen.members, chosen.relay) == (1, 4, True)
+    assert (chosen.teams, chosen.members, chosen.pipeline) == (1, 4, True)
     assert 1000 / chosen.block_rows > chosen.members
 
 

@@ -14,16 +14,17 @@ from problems import assert_identical, make_problem, mixed_stack, run_python
 
 PARALLEL_CHECK = """
 import os
-from fastrnn import _cpu, _native
+from fastrnn import _devices, _native
+from fastrnn._devices.arrays import HOST
 from problems import *
 
 fastrnn.set_num_threads(6)
 
 def check():
     problem = make_problem(mixed_stack(), 9, 11, lengths=np.arange(11) % 10)
-    for relay in (False, True):
-        settings = _native.Settings(teams=3, members=2, relay=relay, group_size=2, block_rows=5)
-        _cpu.backend.configure(settings)
+    for pipeline in (False, True):
+        choices = dict(teams=3, members=2, pipeline=pipeline, group_size=2, block_rows=5)
+        _devices.configure(HOST, _native.Settings(**choices))
         assert_close(problem.solve(), problem.exact())
 """
 
@@ -117,9 +118,9 @@ threading.Thread(target=on_a_thread_with_no_pool).start()
     assert run_python(PARALLEL_CHECK + script, env=environment()) == "0\n"
 
 
-@pytest.mark.parametrize("relay", [False, True])
-def test_calls_from_several_python_threads(force, relay):
-    force(teams=2, members=2, relay=relay)
+@pytest.mark.parametrize("pipeline", [False, True])
+def test_calls_from_several_python_threads(force, pipeline):
+    force(teams=2, members=2, pipeline=pipeline)
     problems = [make_problem(mixed_stack(), 30, 40, seed) for seed in range(4)] * 4
     with ThreadPoolExecutor(4) as pool:
         together = list(pool.map(lambda problem: problem.solve(), problems))

@@ -25,11 +25,11 @@ def exact(problem):
 
 @pytest.mark.parametrize("dtype", [np.float32, np.float64])
 @pytest.mark.parametrize(
-    ("teams", "members", "relay", "batch"),
+    ("teams", "members", "pipeline", "batch"),
     [(1, 1, False, 1), (2, 1, False, 7), (2, 3, False, 7), (1, 2, True, 7)],
 )
-def test_steps_and_chunks_in_any_mix(isa, force, dtype, teams, members, relay, batch):
-    force(isa=isa, teams=teams, members=members, relay=relay)
+def test_steps_and_chunks_in_any_mix(isa, force, dtype, teams, members, pipeline, batch):
+    force(isa=isa, teams=teams, members=members, pipeline=pipeline)
     problem = make_problem(one_way_stack(dtype), 12, batch)
     stream, x = Stream(problem.layers, batch, problem.options["state"]), problem.x
     pieces = [
@@ -95,7 +95,7 @@ def test_a_replay_gives_the_same_bits(isa, force, kind):
 def test_a_call_in_the_middle_of_another_is_refused_and_changes_nothing(monkeypatch):
     problem = make_problem(one_way_stack(), 4, 2, state=None)
     stream = Stream(problem.layers, 2)
-    run = stream._kernels.run
+    run = stream._advance
 
     def intrude(x):
         y = run(x)
@@ -109,7 +109,7 @@ def test_a_call_in_the_middle_of_another_is_refused_and_changes_nothing(monkeypa
                 call()
         return y
 
-    monkeypatch.setattr(stream._kernels, "run", intrude)
+    monkeypatch.setattr(stream, "_advance", intrude)
     assert_close(named(y=stream.run(problem.x), state=stream.state), exact(problem))
 
 

@@ -12,7 +12,6 @@ from torch_problems import assert_same, draw_state, results, tensors, twins
 
 @pytest.fixture
 def place(gpu, monkeypatch):
-    gpu.take_modules()
     monkeypatch.setattr(sizes, "least_steps", lambda *_: 1)
     return gpu.place
 

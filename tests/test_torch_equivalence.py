@@ -152,8 +152,10 @@ def test_checkpoints_change_no_result(kind, form, monkeypatch):
         x = pack_padded_sequence(x, [3, 11, 7, 7], True, enforce_sorted=False)
     else:
         steps = {name: value.t() for name, value in draw_steps(form, 11, 4).items()}
-    want, calls, forward = results(whole, x, hx, **steps), [], fastrnn._cpu.backend.forward
-    monkeypatch.setattr(fastrnn._cpu.backend, "forward", lambda *a: calls.append(1) or forward(*a))
+    want, calls, forward = results(whole, x, hx, **steps), [], fastrnn._native.Backend.forward
+    monkeypatch.setattr(
+        fastrnn._native.Backend, "forward", lambda *a: calls.append(1) or forward(*a)
+    )
     assert_same(results(chunked, x, hx, **steps), want)
     assert len(calls) > 3
     with torch.no_grad():

@@ -70,10 +70,16 @@ def test_casts_and_the_meta_device():
 @pytest.mark.parametrize("checkpoint", [None, 2])
 def test_sharding_may_free_the_weights_between_the_passes(checkpoint):
     ours, theirs = twins("gru", 3, 4, checkpoint=checkpoint)
-    loss = loss_of(ours(X))
-    for weight in ours.parameters():
+    loss, weights = loss_of(ours(X)), [*ours.parameters()]
+    for weight in weights:
         weight.untyped_storage().resize_(0)
-    assert_same(torch.autograd.grad(loss, [*ours.parameters()]), results(theirs, X)[1][1:])
+    if not checkpoint:
+        with pytest.raises(ValueError, match="w_ih has no memory"):
+            torch.autograd.grad(loss, weights, retain_graph=True)
+    for weight, gathered in zip(weights, theirs.parameters(), strict=True):
+        weight.untyped_storage().resize_(gathered.nbytes)
+        weight.data.copy_(gathered)
+    assert_same(torch.autograd.grad(loss, weights), results(theirs, X)[1][1:])
 
 
 def test_other_types_fall_to_torch_nn():

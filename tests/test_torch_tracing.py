@@ -56,7 +56,8 @@ def test_opcheck(kind, packed):
     call = *Spec(kind, True, False, False, False, len(state), 0.5, 0.5, 0), *steps
     inputs = [tensor.detach() for tensor in (x, *state, *module.parameters())]
     *outputs, handle = _operators.forward(inputs, True, *call)
-    torch.library.opcheck(_operators.backward, (inputs, handle, outputs, packed, *call))
+    wanted = [packed or index % 2 == 1 for index in range(len(inputs))]
+    torch.library.opcheck(_operators.backward, (inputs, handle, outputs, wanted, *call))
     inputs = [tensor.requires_grad_() for tensor in inputs]
     torch.library.opcheck(_operators.forward, (inputs, True, *call))
 

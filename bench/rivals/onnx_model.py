@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 from onnx import helper, numpy_helper
 
-from ..._arrays import NumPyArray
+from ..._devices.arrays import NumPyArray
 from ..workloads import Problem, Workload
 
 _GATE_ORDERS = {"elman": [0], "gru": [1, 0, 2], "lstm": [0, 3, 1, 2]}

@@ -8,7 +8,7 @@ from typing import Any
 
 import onnxruntime
 
-from ..._arrays import NumPyArray
+from ..._devices.arrays import NumPyArray
 from ..contender import Contender
 from ..timing import Call
 from ..workloads import Problem

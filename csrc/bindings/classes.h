@@ -1,7 +1,10 @@
-// Python classes for C++ types.
+// C++ objects in Python.
 #pragma once
 
 #include <pybind11/pybind11.h>
+
+#include <memory>
+#include <typeinfo>
 
 namespace fastrnn {
 
@@ -14,6 +17,24 @@ pybind11::class_<T> bind_class(pybind11::module_& module, const char* name) {
     throw pybind11::type_error("this object's __init__ has not run");
   };
   return bound;
+}
+
+// An object that Python only holds. A capsule is several times quicker to make than an instance.
+template <class T>
+pybind11::object wrap(T value) {
+  auto owned = std::make_unique<T>(std::move(value));
+  const pybind11::capsule capsule(owned.get(), typeid(T).name(), [](PyObject* self) {
+    delete static_cast<T*>(PyCapsule_GetPointer(self, typeid(T).name()));
+  });
+  owned.release();
+  return capsule;
+}
+
+// Null unless `wrap` made the object of a T.
+template <class T>
+T* unwrap(pybind11::handle object) {
+  if (!PyCapsule_IsValid(object.ptr(), typeid(T).name())) return nullptr;
+  return static_cast<T*>(PyCapsule_GetPointer(object.ptr(), typeid(T).name()));
 }
 
 }  // namespace fastrnn

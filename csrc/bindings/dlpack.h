@@ -1,7 +1,9 @@
-// The part of DLPack that reading a tensor needs.
+// The part of DLPack that reading and making a tensor need.
 #pragma once
 
 #include <cstdint>
+
+#include "core/array.h"
 
 namespace fastrnn {
 
@@ -18,6 +20,23 @@ struct DlTensor {
   std::uint16_t lanes;
   const std::int64_t *shape, *strides;  // Null strides mean contiguous.
   std::uint64_t byte_offset;
+
+  static constexpr Code code_of(Type type) {
+    constexpr Code kCodes[] = {kFloat, kFloat, kFloat, kBFloat, kInt, kBool, kUnsigned};
+    return kCodes[static_cast<int>(type)];
+  }
+  bool holds(Type type) const {
+    return code == code_of(type) && bits == 8 * bytes_of(type) && lanes == 1;
+  }
+};
+
+// The layout of DLManagedTensorVersioned.
+struct DlManagedTensor {
+  std::uint32_t major, minor;
+  void* context;
+  void (*release)(DlManagedTensor* self);
+  std::uint64_t flags;
+  DlTensor tensor;
 };
 
 // The layout of DLPackExchangeAPI, which an array class holds in a capsule.
@@ -27,8 +46,10 @@ struct DlExchange {
 
   std::uint32_t major, minor;
   const void* older;
-  void (*allocate)(), (*export_owning)(), (*import_owning)();
-  int (*describe)(void* object, DlTensor* view);  // Returns 0, or sets a Python error.
+  void (*allocate)(), (*export_owning)();
+  // These two return 0, or set a Python error.
+  int (*import_owning)(DlManagedTensor* tensor, void** object);
+  int (*describe)(void* object, DlTensor* view);
 };
 
 }  // namespace fastrnn

@@ -3,20 +3,20 @@
 #include <pybind11/pybind11.h>
 #include <pybind11/stl.h>
 
-#include "bindings/calls.h"
-#include "bindings/classes.h"
-#include "bindings/stream.h"
+#include "bindings/backend.h"
+#include "cpu/stream.h"
 
 namespace fastrnn {
 namespace {
 
 constexpr int kMostThreads = 4096;
 
-Settings make_settings(std::optional<Isa> isa, std::optional<Index> l2_bytes,
-                       std::optional<int> teams, std::optional<int> members,
-                       std::optional<Index> group_size, std::optional<Index> block_rows,
-                       std::optional<bool> pack, std::optional<bool> prefetch,
-                       std::optional<bool> relay) {
+using CpuBackend = Backend<Cpu, CpuHost>;
+
+Cpu make_settings(std::optional<Isa> isa, std::optional<Index> l2_bytes, std::optional<int> teams,
+                  std::optional<int> members, std::optional<Index> group_size,
+                  std::optional<Index> block_rows, std::optional<bool> pack,
+                  std::optional<bool> prefetch, std::optional<bool> pipeline) {
   const Isa widest = supported_isas().back();
   require(isa.value_or(widest) >= Isa::baseline && isa.value_or(widest) <= widest, "isa");
   require(teams.value_or(1) > 0 && members.value_or(1) > 0 &&
@@ -26,7 +26,7 @@ Settings make_settings(std::optional<Isa> isa, std::optional<Index> l2_bytes,
   require(l2_bytes.value_or(1) > 0 && l2_bytes.value_or(1) <= Index{1} << 48, "l2_bytes");
   return {widest,
           l2_bytes.value_or(l2_cache_bytes()),
-          {isa, teams, members, group_size, block_rows, pack, prefetch, relay}};
+          {isa, teams, members, group_size, block_rows, pack, prefetch, pipeline}};
 }
 
 void bind_plan(py::module_& module) {
@@ -38,17 +38,17 @@ void bind_plan(py::module_& module) {
   module.def("supported_isas", supported_isas);
 
   const auto unset = [](const char* name) { return py::arg(name) = py::none(); };
-  bind_class<Settings>(module, "Settings")
+  bind_class<Cpu>(module, "Settings")
       .def(py::init(&make_settings), py::kw_only(), unset("isa"), unset("l2_bytes"), unset("teams"),
            unset("members"), unset("group_size"), unset("block_rows"), unset("pack"),
-           unset("prefetch"), unset("relay"))
-      .def_property_readonly("isa", [](const Settings& self) { return self.allowed_isa(); });
+           unset("prefetch"), unset("pipeline"))
+      .def_property_readonly("isa", [](const Cpu& self) { return self.allowed_isa(); });
 
   bind_class<Plan>(module, "Plan")
       .def_readonly("isa", &Plan::isa)
       .def_readonly("teams", &Plan::teams)
       .def_readonly("members", &Plan::members)
-      .def_readonly("relay", &Plan::relay)
+      .def_readonly("pipeline", &Plan::pipeline)
       .def_readonly("group_size", &Plan::group_size)
       .def_readonly("block_rows", &Plan::block_rows)
       .def_readonly("prefetch", &Plan::prefetch)
@@ -59,88 +59,95 @@ void bind_plan(py::module_& module) {
       });
 }
 
-py::tuple forward_any(const Settings& settings, py::handle tuple, Form form, bool sequences,
-                      bool save, py::handle y = Py_None) {
-  const Arguments arguments(tuple);
-  return (is_single(arguments) ? forward<float> : forward<double>)(settings, arguments, form,
-                                                                   sequences, save, y);
+void bind_cells(py::module_& module) {
+  const py::dict cells;
+  for (std::size_t kind = 0; kind < std::size(kKindNames); ++kind) {
+    const CellShape cell = shape_of(Kind(kind));
+    cells[kKindNames[kind]] =
+        py::make_tuple(cell.gates, cell.states(),
+                       std::vector<std::string>(kWeightNames, kWeightNames + weights_of(cell)));
+  }
+  module.attr("CELLS") = cells;
 }
+
+// A stream, with the arrays that it reads and writes.
+struct BoundStream {
+  Library library;
+  py::tuple state;
+  Stream stream;
+};
 
 void bind_calls(py::module_& module) {
-  module.def("forward", [](const Settings& settings, py::handle tuple, bool batch_first,
-                           bool sequences, bool save) {
-    return forward_any(settings, tuple, {batch_first}, sequences, save);
-  });
-  module.def("forward_into", [](const Settings& settings, py::handle tuple, py::handle y) {
-    return forward_any(settings, tuple, {}, false, false, y);
-  });
-  module.def("forward_module",
-             [](const Settings& settings, py::handle tuple, bool batch_first, bool save) {
-               return forward_any(settings, tuple, {batch_first, /*module=*/true}, true, save);
-             });
-  module.def("backward", [](py::handle capsule, py::handle dy, py::handle dstates,
-                            bool input_grad) {
-    const Saved& saved = Saved::unwrap(capsule);
-    return (saved.is_single ? backward<float> : backward<double>)(saved, dy, dstates, input_grad);
-  });
-  module.def("plan", [](const Settings& settings, py::handle tuple, bool save, int threads) {
-    require(threads > 0 && threads <= kMostThreads, "threads");
-    const Arguments arguments(tuple);
-    return (is_single(arguments) ? plan<float> : plan<double>)(settings, arguments, save, threads);
+  bind_backend<Cpu, CpuHost>(module)
+      .def("plan",
+           [](const CpuBackend& self, py::handle tuple, bool save, int threads) {
+             require(threads > 0 && threads <= kMostThreads, "threads");
+             Reader reader(self.library);
+             Arguments arguments{.save = save};
+             const auto model = self.read_model(reader, reader.arguments(tuple, arguments));
+             return self.device.plan(*model, arguments, threads).plan;
+           })
+      .def("stream", [](const CpuBackend& self, py::handle prepared, py::tuple state) {
+        require(unwrap<CpuBackend::OwnModel>(prepared), "weights");
+        Reader reader(self.library);
+        States states;
+        for (const py::handle part : state)
+          states.push_back(reader.writable(part, Role::state, "state"));
+        return BoundStream{
+            self.library, state, {self.device, self.read_model(reader, prepared), states}};
+      });
+  bind_class<BoundStream>(module, "Stream").def("step", [](BoundStream& self, py::handle x) {
+    Reader reader(self.library);
+    CpuHost host(self.library);
+    return object_of(self.stream.step(reader.array(x, Role::values, {"x"}), host));
   });
 }
 
-template <class T>
-void bind_stream(py::module_& module, const char* name) {
-  bind_class<Stream<T>>(module, name)
-      .def(py::init([](const Settings& settings, py::handle tuple) {
-        return std::make_unique<Stream<T>>(settings, Arguments(tuple));
-      }))
-      .def("step", [](Stream<T>& self, py::handle x) { return self.step(x); })
-      .def("run", [](Stream<T>& self, py::handle x) { return self.run(x); });
+py::array empty_bytes(Index count) {
+  require(count >= 0, "count");
+  return new_array(Type::byte, {count}, checked_size(count, 1)).first;
 }
 
 template <class From, class To>
-py::object convert(void (*kernel)(const From*, To*, Index), py::handle array) {
-  const View<From, 1> from(array, "array");
-  const NewArray<To> to{from.shape[0]};
-  kernel(from.data, to.data, from.shape[0]);
-  return to.array;
+py::array_t<To> convert(
+    void (*kernel)(const From*, To*, Index),
+    const py::array_t<From, int{py::array::c_style} | NumPy::NPY_ARRAY_ALIGNED_>& from) {
+  py::array_t<To> to =
+      empty_bytes(checked_size(from.size(), sizeof(To))).view(py::format_descriptor<To>::format());
+  kernel(from.data(), to.mutable_data(), from.size());
+  return to;
 }
 
 void bind_halves(py::module_& module) {
-  module.def("widen_halves", [](const Settings& settings, py::handle bits) {
-    return convert(engine<float>(settings.allowed_isa()).widen_halves, bits);
+  module.def("widen_halves", [](const Cpu& settings, py::object bits) {
+    return convert<std::uint16_t, float>(kernels<float>(settings.allowed_isa()).widen_halves, bits);
   });
-  module.def("narrow_to_halves", [](const Settings& settings, py::handle values) {
-    return convert(engine<float>(settings.allowed_isa()).narrow_to_halves, values);
+  module.def("narrow_to_halves", [](const Cpu& settings, py::object values) {
+    return convert<float, std::uint16_t>(kernels<float>(settings.allowed_isa()).narrow_to_halves,
+                                         values);
   });
 }
 
 void bind_limits(py::module_& module) {
-  module.def("peak_flops", [](const Settings& settings) {
-    return engine<float>(settings.allowed_isa()).peak_flops(thread_limit());
+  module.def("peak_flops", [](const Cpu& settings) {
+    return kernels<float>(settings.allowed_isa()).peak_flops(thread_limit());
   });
-  module.def("cache_rate", [](const Settings& settings, Index bytes) {
+  module.def("cache_rate", [](const Cpu& settings, Index bytes) {
     require(bytes > 0, "bytes");
-    return engine<float>(settings.allowed_isa()).cache_rate(thread_limit(), checked_size(bytes, 1));
+    return kernels<float>(settings.allowed_isa())
+        .cache_rate(thread_limit(), checked_size(bytes, 1));
   });
 }
 
 }  // namespace
 
 PYBIND11_MODULE(_native, module) {
-  py::register_local_exception<Refusal>(module, "RefusalError", PyExc_ValueError);
+  bind_cells(module);
   bind_plan(module);
   bind_calls(module);
-  bind_stream<float>(module, "Float32Stream");
-  bind_stream<double>(module, "Float64Stream");
   bind_halves(module);
   bind_limits(module);
-  module.def("empty_bytes", [](Index count) {
-    require(count >= 0, "count");
-    return NewArray<std::uint8_t>{count}.array;
-  });
+  module.def("empty_bytes", empty_bytes);
   module.attr("MOST_THREADS") = kMostThreads;
   module.def("thread_limit", thread_limit);
   module.def("set_thread_limit", [](int threads) {

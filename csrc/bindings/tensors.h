@@ -1,4 +1,4 @@
-// PyTorch's tensors, read in place through DLPack's exchange API and with no link to PyTorch.
+// PyTorch's tensors, read and made through DLPack's exchange API and with no link to PyTorch.
 #pragma once
 
 #include <pybind11/pybind11.h>
@@ -11,19 +11,24 @@ namespace py = pybind11;
 
 class PyTorch {
  public:
-  // Null unless the object is a Tensor or a Parameter. A subclass may mean anything by its memory.
-  static const PyTorch* of(py::handle object) {
-    const py::handle type = py::type::handle_of(object);
+  // Null unless the class is Tensor or Parameter. A subclass may mean anything by its memory.
+  static const PyTorch* of(py::handle type) {
     const PyTorch* const torch = find(type);
     return torch && (type.is(torch->tensor_) || type.is(torch->parameter_)) ? torch : nullptr;
   }
 
   // Returns whether the tensor has strided memory. `view` is valid until the tensor changes.
   bool describe(py::handle tensor, DlTensor& view) const {
-    if (exchange_->major == DlExchange::kMajor && exchange_->describe(tensor.ptr(), &view) == 0)
-      return true;
+    if (exchange_->describe(tensor.ptr(), &view) == 0) return true;
     PyErr_Clear();
     return false;
+  }
+
+  // A tensor that owns `managed`.
+  py::object adopt(DlManagedTensor* managed) const {
+    void* tensor;
+    if (exchange_->import_owning(managed, &tensor) != 0) throw py::error_already_set();
+    return py::reinterpret_steal<py::object>(static_cast<PyObject*>(tensor));
   }
 
   // DLPack does not tell that a tensor's values are minus what its memory holds.
@@ -31,9 +36,9 @@ class PyTorch {
     return is_true(PyObject_CallOneArg(is_neg_.ptr(), tensor.ptr()));
   }
 
-  bool is_tracked(py::handle tensor) const {
-    return is_true(PyObject_GetAttr(tensor.ptr(), requires_grad_.ptr())) &&
-           is_true(PyObject_CallNoArgs(is_grad_enabled_.ptr()));
+  bool is_recording() const { return is_true(PyObject_CallNoArgs(is_grad_enabled_.ptr())); }
+  bool requires_grad(py::handle tensor) const {
+    return is_true(PyObject_GetAttr(tensor.ptr(), requires_grad_.ptr()));
   }
 
  private:
@@ -44,13 +49,15 @@ class PyTorch {
     is_neg_ = tensor_.attr("is_neg");
     is_grad_enabled_ = torch.attr("is_grad_enabled");
     exchange_ = tensor_.attr(DlExchange::kAttributeName).cast<py::capsule>();
+    if (exchange_->major != DlExchange::kMajor)
+      throw std::runtime_error("this PyTorch has a newer DLPack than fastrnn knows");
   }
 
   // Null until a class with the exchange API turns up in a process that has imported PyTorch.
   static const PyTorch* find(py::handle type) {
     static const PyTorch* found = nullptr;  // The GIL guards it. It is never freed.
-    if (!found && py::hasattr(type, DlExchange::kAttributeName) &&
-        PyDict_GetItemString(PyImport_GetModuleDict(), "torch"))
+    if (!found && PyDict_GetItemString(PyImport_GetModuleDict(), "torch") &&
+        py::hasattr(type, DlExchange::kAttributeName))
       found = new PyTorch;
     return found;
   }

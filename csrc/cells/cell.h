@@ -18,7 +18,7 @@ enum class Kind { tanh, relu, sigmoid, identity, gru, gru_reset_before, lstm };
 // A value that a unit carries from step to step, apart from the products.
 enum class Memory { none, h, c };
 
-// What the engines need to know of a cell.
+// The one description of a cell. Python reads it too.
 struct CellShape {
   int gates;
   int kept;  // Values of each unit that training saves. A cell that keeps none is given h.
@@ -28,7 +28,9 @@ struct CellShape {
   bool scales_last_sum = false;
   // Whether the last gate's recurrent product takes `Cell::gated_state` in place of h.
   bool gates_last_operand = false;
+  bool may_project = false;  // Whether a layer may multiply h by a further matrix.
 
+  constexpr int states() const { return 1 + (memory == Memory::c); }  // h, and any c.
   constexpr int gates_from_h() const { return gates - gates_last_operand; }
   // The gradients that the cell gives for each unit's sums.
   constexpr int sum_gradients() const { return gates + scales_last_sum; }

@@ -7,7 +7,7 @@
 
 namespace fastrnn {
 
-// As in python/fastrnn/_layers.py, in the order of `Kind`.
+// In the order of `Kind`.
 constexpr const char* kKindNames[] = {
     "tanh", "relu", "sigmoid", "identity", "gru", "gru_reset_before", "lstm"};
 
@@ -23,10 +23,20 @@ FASTRNN_EQUATION auto with_activation(Kind kind, Body body) {
 // The same for a cell of any kind.
 template <class Math, class Body>
 FASTRNN_EQUATION auto with_cell(Kind kind, Body body) {
-  if (kind == Kind::gru) return body(Gru<Math, true>{});
-  if (kind == Kind::gru_reset_before) return body(Gru<Math, false>{});
-  if (kind == Kind::lstm) return body(Lstm<Math>{});
-  return with_activation<Math>(kind, body);
+  switch (kind) {
+    case Kind::tanh:
+    case Kind::relu:
+    case Kind::sigmoid:
+    case Kind::identity:
+      return with_activation<Math>(kind, body);
+    case Kind::gru:
+      return body(Gru<Math, true>{});
+    case Kind::gru_reset_before:
+      return body(Gru<Math, false>{});
+    case Kind::lstm:
+      return body(Lstm<Math>{});
+  }
+  __builtin_unreachable();
 }
 
 CellShape shape_of(Kind kind);  // In network.cpp.

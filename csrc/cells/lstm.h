@@ -16,7 +16,7 @@ struct Lstm {
   template <class Other>
   using With = Lstm<Other>;
   enum { kI, kF, kG, kO, kOldC };  // The gates, and what else is kept.
-  static constexpr CellShape kShape{4, 5, Memory::c};
+  static constexpr CellShape kShape{4, 5, Memory::c, false, false, /*may_project=*/true};
 
   static FASTRNN_EQUATION Value forward(ForwardUnit<Value>& unit) {
     Value* const kept = unit.kept;

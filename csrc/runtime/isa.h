@@ -3,7 +3,7 @@
 
 #include <vector>
 
-#include "views.h"
+#include "core/views.h"
 
 namespace fastrnn {
 

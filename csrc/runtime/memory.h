@@ -8,8 +8,8 @@
 #include <new>
 #include <utility>
 
+#include "core/views.h"
 #include "runtime/isa.h"
-#include "views.h"
 
 #ifdef __SANITIZE_ADDRESS__
 #include <sanitizer/asan_interface.h>

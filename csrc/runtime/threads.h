@@ -7,7 +7,7 @@
 #include <cstdint>
 #include <functional>
 
-#include "views.h"
+#include "core/views.h"
 
 namespace fastrnn {
 

@@ -6,8 +6,8 @@
 
 #include <cstdint>
 
+#include "core/views.h"
 #include "runtime/isa.h"
-#include "views.h"
 
 #define FASTRNN_INLINE inline __attribute__((always_inline))
 #define FASTRNN_INLINE_LAMBDA __attribute__((always_inline))

@@ -1,23 +1,14 @@
 // The extension module fastrnn._native_cuda.
 #include <pybind11/native_enum.h>
 
-#include "bindings/calls.h"
-#include "bindings/classes.h"
+#include "bindings/backend.h"
+#include "bindings/gpu_host.h"
 #include "blas.h"
+#include "device.h"
 #include "layouts.h"
 
 namespace fastrnn::cuda {
 namespace {
-
-template <class Body>
-py::tuple with_type(const DeviceArrays& arrays, Body body) {
-  const std::string name = arrays.value_type();
-  if (name == element<float>().name) return body(float{});
-  if (name == element<double>().name) return body(double{});
-  if (name == element<Half>().name) return body(Half{});
-  require(name == element<BFloat16>().name, "value_type");
-  return body(BFloat16{});
-}
 
 void bind_plan(py::module_& module) {
   py::native_enum<Form>(module, "Form", "enum.Enum")
@@ -49,10 +40,10 @@ void bind_plan(py::module_& module) {
            py::arg("architecture"), py::arg("fast_tensor_cores"))
       .def_readwrite("multiprocessors", &Device::multiprocessors)
       .def_readonly("clusters", &Device::clusters);
-  bind_class<Settings>(module, "Settings")
+  bind_class<Gpu>(module, "Settings")
       .def(py::init([](Device device, std::optional<Family> family, std::optional<Link> link,
                        std::optional<int> kernel, std::optional<int> tiles) {
-             return Settings{device, {family, link, kernel, tiles}};
+             return Gpu{device, {family, link, kernel, tiles}};
            }),
            py::arg("device"), py::arg("family") = py::none(), py::arg("link") = py::none(),
            py::arg("kernel") = py::none(), py::arg("tiles") = py::none());
@@ -80,33 +71,14 @@ void bind_plan(py::module_& module) {
   module.attr("KERNELS") = std::vector<Kernel>(std::begin(kKernels), std::end(kKernels));
   module.def(
       "plan",
-      [](const Settings& settings, Form form, Index sequences, Index units, bool bidirectional,
+      [](const Gpu& settings, Form form, Index sequences, Index units, bool bidirectional,
          Type type, bool backward, Index steps) {
         return make_plan({form, type, backward, steps, sequences, units, units, 1 + bidirectional},
-                         settings.device, settings.overrides);
+                         settings.hardware, settings.overrides);
       },
       py::arg("settings"), py::arg("form"), py::arg("sequences"), py::arg("units"),
       py::arg("bidirectional"), py::arg("type"), py::arg("backward") = false,
       py::arg("steps") = 100);
-}
-
-void bind_calls(py::module_& module) {
-  bind_class<Saved>(module, "Saved");
-  module.def("forward", [](const Settings& settings, py::handle library, py::handle arguments,
-                           bool batch_first, bool sequences, bool save) {
-    const DeviceArrays arrays(library);
-    return with_type(arrays, [&](auto value) {
-      return forward<decltype(value)>(settings, arrays, Arguments(arguments), batch_first,
-                                      sequences, save);
-    });
-  });
-  module.def("backward", [](const Saved& saved, py::handle library, py::handle dy,
-                            py::handle dstates, bool input_grad) {
-    const DeviceArrays arrays(library);
-    return with_type(arrays, [&](auto value) {
-      return backward<decltype(value)>(saved, arrays, dy, dstates, input_grad);
-    });
-  });
 }
 
 void bind_graphs(py::module_& module) {
@@ -122,7 +94,7 @@ void bind_graphs(py::module_& module) {
 
 PYBIND11_MODULE(FASTRNN_MODULE, module) {
   bind_plan(module);
-  bind_calls(module);
+  bind_backend<Gpu, GpuHost>(module);
   bind_graphs(module);
   module.def("load_cublas", Blas::load);
   module.def("set_up_cublas", Blas::set_up);

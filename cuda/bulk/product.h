@@ -1,7 +1,7 @@
 // A bulk product: one that covers all steps at once, before or after a level's recurrences.
 #pragma once
 
-#include "views.h"
+#include "core/views.h"
 
 namespace fastrnn::cuda::bulk {
 

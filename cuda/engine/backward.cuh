@@ -3,6 +3,7 @@
 #pragma once
 
 #include <algorithm>
+#include <functional>
 #include <numeric>
 #include <vector>
 
@@ -10,7 +11,7 @@
 #include "engine/copier.cuh"
 #include "engine/product_group.cuh"
 #include "engine/recurrence.cuh"
-#include "engine/tape.cuh"
+#include "engine/recurrent_weights.cuh"
 #include "kernels/backward_lane.cuh"
 
 namespace fastrnn::cuda {
@@ -20,22 +21,28 @@ class Backward {
   using Packed = typename RowCopy<S>::Packed;
 
  public:
-  Backward(const Job& job, const BackwardCall<S>& call, const Context& context)
-      : job_(job), network_(job.network), call_(call), stream_(context.stream) {
-    Arena saved(job.tape);
+  Backward(const Job& job, const BackwardCall<S>& call, Host& host)
+      : job_(job), network_(job.network), call_(call), stream_(host.stream()) {
+    Arena saved(job.tape.get());
     tape_.lay_out(saved, job);
-    Arena::place(context.allocate_scratch, [&](Arena& arena) { lay_out(arena); });
-    blas_.prepare(job, context, /*backward=*/true, products_[0].uses_blas());
+    Arena::place([&](Index bytes) { return host.allocate_scratch(bytes); },
+                 [&](Arena& arena) { lay_out(arena); });
+    blas_.prepare(
+        job, host, /*backward=*/true,
+        std::any_of(products_.begin(), products_.end(), std::mem_fn(&ProductGroup<S>::uses_blas)));
   }
 
   void run() const {
     const Blas blas = blas_.open(job_, stream_);
-    const S* dy = call_.dy;
+    const S* dy = call_.dy.data;
+    Copier<S> copies = copier();
+    w_hh_.add_copies(copies);
     if (copies_dy()) {
-      copy_rows({between_levels_, dy, network_.width(network_.levels()),
-                 job_.packed ? Packed::source : Packed::neither});
+      copies.add_rows({between_levels_, dy, network_.width(network_.levels()),
+                       job_.packed ? Packed::source : Packed::neither});
       dy = between_levels_;
     }
+    copies.run();
     Adder<S> adder(stream_);
     float* pieces = pieces_;
     for (Index level = network_.levels() - 1; level >= 0; --level) {
@@ -63,8 +70,8 @@ class Backward {
   // A thread reads as many adjacent elements as divide a row, so they must be aligned.
   bool copies_dy() const {
     const Index row_bytes = network_.width(network_.levels()) * sizeof(S);
-    const auto address = reinterpret_cast<std::uintptr_t>(call_.dy);
-    return call_.dy && (job_.packed || address % std::gcd(row_bytes, kQuadBytes) != 0);
+    const auto address = reinterpret_cast<std::uintptr_t>(call_.dy.data);
+    return call_.dy.data && (job_.packed || address % std::gcd(row_bytes, kQuadBytes) != 0);
   }
 
   void lay_out(Arena& arena) {
@@ -84,6 +91,18 @@ class Backward {
                         : network_.levels() > 1 || copies_dy() ? network_.widest_output()
                                                                : 0;
     between_levels_ = arena.take_matrix<S>(rows, width).data;
+    // The kernels always write the gradient of the initial state.
+    initial_gradients_.clear();
+    for (const Layer& layer : network_.layers()) {
+      const State<Sum<S>>& wanted = call_.layers[initial_gradients_.size()].initial_gradient;
+      const auto spare = [&](Index width) {
+        return arena.take_matrix<Sum<S>>(job_.sequences, width);
+      };
+      initial_gradients_.push_back(
+          wanted.h ? wanted
+                   : State<Sum<S>>{spare(layer.outputs), spare(layer.has_c() * layer.units)});
+    }
+    w_hh_.lay_out(arena, job_, call_, /*backward=*/true);
     launcher_.lay_out(arena, job_);
     lay_out_products(arena);
   }
@@ -102,15 +121,15 @@ class Backward {
   BackwardArrays<S> arrays_of(Index index, const S* dy) const {
     const Layer& layer = network_.layers()[index];
     const auto& saved = tape_.layers[index];
-    const auto& gradients = call_.layers[index];
-    return {tape_.recurrence(job_, layer, saved.w_hh, saved.w_hr, tape_.seed),
+    const auto& given = call_.layers[index];
+    return {tape_.recurrence(job_, layer, w_hh_[index], given.weights.w_hr.data, tape_.seed),
             columns_of(layer, tape_.outputs[layer.level]),
             saved.kept,
             columns_of(layer, dy),
-            gradients.final.h,
-            gradients.final.c,
-            gradients.initial.h,
-            gradients.initial.c,
+            given.final_gradient.h.data,
+            given.final_gradient.c.data,
+            initial_gradients_[index].h.data,
+            initial_gradients_[index].c.data,
             dsums_[layer],
             dinput_sums_of(layer),
             dprojected_[layer],
@@ -128,9 +147,11 @@ class Backward {
   void append_weight_gradients(Index index, std::vector<bulk::Product<S>>& products) const {
     const Layer& layer = network_.layers()[index];
     const auto& saved = tape_.layers[index];
-    const Weights<S>& results = call_.layers[index].weights;
-    const auto sum = [&](S* result, Matrix<const S> left, int height, const S* right, int width) {
-      products.push_back({result,
+    const Weights<S>& results = call_.layers[index].gradients;
+    const auto sum = [&](Matrix<S> result, Matrix<const S> left, int height, const S* right,
+                         int width) {
+      if (!result) return;
+      products.push_back({result.data,
                           height,
                           width,
                           bulk::Transposed::a,
@@ -142,8 +163,8 @@ class Backward {
         tape_.inputs[layer.level], layer.inputs);
     sum(results.w_hh, dsums, from_h, saved.previous_h, layer.outputs);
     if (layer.cell.gates_last_operand) {
-      sum(results.w_hh + from_h * layer.units, dsums.from(0, from_h), layer.units,
-          saved.inner_operands, layer.units);
+      sum(results.w_hh.from(from_h), dsums.from(0, from_h), layer.units, saved.inner_operands,
+          layer.units);
     }
     if (layer.projects) {
       sum(results.w_hr, {dprojected_[layer], layer.outputs}, layer.outputs, saved.inner_operands,
@@ -155,18 +176,21 @@ class Backward {
   void add_bias_sums(Index level, Adder<S>& adder) const {
     const Range layers = layers_of(network_, level);
     for (Index i = layers.begin; i < layers.end; ++i) {
-      const Weights<S>& results = call_.layers[i].weights;
+      const Weights<S>& results = call_.layers[i].gradients;
       const Matrix<double> sums = bias_sums_[i];
       const Index size = network_.layers()[i].sums(), own = sums.stride - size;
-      adder.add(results.b_hh, sums, job_.sequences, size);
+      if (results.b_hh) adder.add(results.b_hh, sums, job_.sequences, size);
+      if (!results.b_ih) continue;
       adder.add(results.b_ih, sums, job_.sequences, size - own);
       if (own > 0) adder.add(results.b_ih + size - own, sums.from(0, size), job_.sequences, own);
     }
   }
 
-  bool wants_input_gradient(Index level) const { return level > 0 || call_.dx; }
+  bool wants_input_gradient(Index level) const { return level > 0 || call_.dx.values.data; }
   bool repacks(Index level) const { return level == 0 && job_.packed; }
-  S* dx_of(Index level) const { return level == 0 && !repacks(level) ? call_.dx : between_levels_; }
+  S* dx_of(Index level) const {
+    return level == 0 && !repacks(level) ? call_.dx.values.data : between_levels_;
+  }
 
   bulk::Product<S> input_gradient(Index level) const {
     const int width = network_.width(level);
@@ -177,7 +201,7 @@ class Backward {
       const Layer& layer = network_.layers()[i];
       const int sums = layer.sums();
       product.terms[i - layers.begin] = {
-          {dinput_sums_of(layer), sums}, {tape_.layers[i].w_ih, width}, sums};
+          {dinput_sums_of(layer), sums}, {call_.layers[i].weights.w_ih.data, width}, sums};
     }
     return product;
   }
@@ -185,13 +209,14 @@ class Backward {
   void finish_input_gradient(Index level) const {
     const bool drops = job_.dropout.drops_input(level);
     if (!repacks(level) && !drops) return;
-    copy_rows({repacks(level) ? call_.dx : dx_of(level), dx_of(level), network_.width(level),
-               repacks(level) ? Packed::target : Packed::neither, drops, level});
+    copier()
+        .add_rows({repacks(level) ? call_.dx.values.data : dx_of(level), dx_of(level),
+                   network_.width(level), repacks(level) ? Packed::target : Packed::neither, drops,
+                   level})
+        .run();
   }
 
-  void copy_rows(const RowCopy<S>& copy) const {
-    Copier<S>(job_, tape_.schedule, tape_.seed, stream_).add_rows(copy).run();
-  }
+  Copier<S> copier() const { return {job_, tape_.schedule, tape_.seed, stream_}; }
 
   S* dinput_sums_of(const Layer& layer) const {
     return layer.cell.scales_last_sum ? dinput_sums_[layer] : dsums_[layer];
@@ -205,6 +230,8 @@ class Backward {
   BlasAccess<S> blas_;
   LevelScratch<S> dsums_, dinput_sums_, dprojected_;
   std::vector<Matrix<double>> bias_sums_;  // For each layer, with a row for each sequence.
+  std::vector<State<Sum<S>>> initial_gradients_;
+  RecurrentWeights<S> w_hh_;
   S* between_levels_;  // A level's recurrences have read it before its products overwrite it.
   std::vector<ProductGroup<S>> products_;  // For each level.
   float* pieces_;

@@ -13,10 +13,10 @@ namespace fastrnn::cuda {
 template <class S>
 class BlasAccess {
  public:
-  void prepare(const Job& job, const Context& context, bool backward, bool for_bulk_products) {
+  void prepare(const Job& job, Host& host, bool backward, bool for_bulk_products) {
     const auto is_stepwise = [&](const Launch& launch) { return !launch.plan_of(backward).kernel; };
     if (for_bulk_products || std::any_of(job.launches.begin(), job.launches.end(), is_stepwise))
-      workspace_ = context.blas_workspace(kBlasWorkspaceBytes);
+      workspace_ = host.blas_workspace(kBlasWorkspaceBytes);
   }
 
   Blas open(const Job& job, Stream stream) const {

@@ -21,6 +21,9 @@ class Copier {
     all_.dropout = {job.dropout, seed};
   }
 
+  // For arrays alone.
+  explicit Copier(Stream stream) : rows_(0), stream_(stream) {}
+
   // The schedule's extents, and then any first rows. They come before any other copy.
   void add_host_numbers(const std::vector<int>& numbers) {
     const Index count = numbers.size();

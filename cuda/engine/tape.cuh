@@ -1,5 +1,5 @@
 // What outlives a level: the schedule, the values between levels and, for training, what backward
-// needs.
+// needs apart from the weights.
 #pragma once
 
 #include <algorithm>
@@ -22,23 +22,15 @@ inline Range layers_of(const Network& network, Index level) {
   return range;
 }
 
-inline const Plan& forward_plan_of(const Job& job, Index layer) {
+inline const Plan& plan_of(const Job& job, Index layer, bool backward = false) {
   const auto has_layer = [&](const Launch& launch) { return layer < launch.layers.end; };
-  return std::find_if(job.launches.begin(), job.launches.end(), has_layer)->plan;
-}
-
-// Room for w_hh in the form that the persistent kernels read.
-template <class S>
-Matrix<S> take_padded_w_hh(Arena& arena, const Layer& layer) {
-  return arena.take_matrix<S>(layer.sums(), round_up(layer.outputs, kWeightRun));
+  return std::find_if(job.launches.begin(), job.launches.end(), has_layer)->plan_of(backward);
 }
 
 // Null stands for what a call does not need.
 template <class S>
 struct Tape {
   struct SavedLayer {
-    S *w_ih, *w_hr;
-    Matrix<S> w_hh;
     S *previous_h, *inner_operands;
     Sum<S>* kept;
   };
@@ -53,9 +45,10 @@ struct Tape {
     // One piece, so that one launch can bring both from the host.
     const Index numbers = job.has_extents * job.sequences + job.packed * (job.sequences + Index{1});
     int* const extents = arena.take<int>(numbers);
-    schedule = {job.steps,
-                job.sequences,
-                job.packed || job.batch_first ? 1 : job.sequences,
+    const int sequences = job.sequences;
+    schedule = {static_cast<int>(job.steps),
+                sequences,
+                job.packed || job.batch_first ? 1 : sequences,
                 job.batch_first,
                 job.has_extents ? extents : nullptr,
                 job.has_flags ? arena.take<std::uint8_t>(job.rows) : nullptr,
@@ -65,10 +58,7 @@ struct Tape {
     layers.assign(job.network.layers().size(), {});
     for (std::size_t i = 0; job.save && i < layers.size(); ++i) {
       const Layer& layer = job.network.layers()[i];
-      layers[i] = {take(arena, layer.sums(), layer.inputs),
-                   take(arena, layer.projects * layer.outputs, layer.units),
-                   take_padded_w_hh<S>(arena, layer),
-                   take(arena, job.rows, layer.outputs),
+      layers[i] = {take(arena, job.rows, layer.outputs),
                    take(arena, job.rows, layer.has_inner_product() * layer.units),
                    arena.take_matrix<Sum<S>>(job.rows, layer.cell.kept * layer.units).data};
     }
@@ -107,8 +97,7 @@ struct Tape {
     std::optional<S*> current, spare;
     const auto reused = [&](Index level) {
       const Range range = layers_of(network, level);
-      if (forward_plan_of(job, range.begin).fuses_input ||
-          forward_plan_of(job, range.end - 1).fuses_input)
+      if (plan_of(job, range.begin).fuses_input || plan_of(job, range.end - 1).fuses_input)
         current.swap(spare);
       if (!current) current = take(arena, job.rows, network.widest_output());
       return *current;

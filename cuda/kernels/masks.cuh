@@ -1,7 +1,7 @@
 // Dropout's masks, from a seed that may be on the device.
 #pragma once
 
-#include "dropout.h"
+#include "core/dropout.h"
 #include "kernels/numbers.cuh"
 
 namespace fastrnn::cuda {

@@ -88,22 +88,23 @@ struct ScheduleInputs {
   Schedule schedule;
   bool has_extents;  // From the host's lengths.
   const std::int64_t* lengths;
-  const std::uint8_t *mask, *reset;  // [B, T]
+  const std::uint8_t *mask, *reset;  // For each row.
 };
 
 // A warp writes the flags of a sequence's first `length` steps, and returns its extent. Each lane
 // takes one step at a time, and each word has a bit for each lane.
 FASTRNN_DEVICE int write_flags(const Schedule& schedule, const std::uint8_t* mask,
                                const std::uint8_t* reset, int sequence, int length) {
-  const auto flags_of = [&](Index t) -> std::uint8_t& {
-    return schedule.flags[schedule.first_row(sequence) + t * schedule.rows_per_step];
+  const auto row_of = [&](Index t) {
+    return schedule.first_row(sequence) + t * schedule.rows_per_step;
   };
+  const auto flags_of = [&](Index t) -> std::uint8_t& { return schedule.flags[row_of(t)]; };
   const auto first_of = [](std::uint32_t steps) { return steps & -steps; };
   const int lane = thread_index() % kWarp;
   int last_counted = -1;
   bool reset_waits = false;
   for (Index first = 0; first < length; first += kWarp) {
-    const Index t = first + lane, at = Index{sequence} * schedule.steps + t;
+    const Index t = first + lane, at = row_of(t);
     const bool counts = t < length && (!mask || mask[at]);
     const std::uint32_t counted = lanes_where(counts);
     const std::uint32_t resets = lanes_where(t < length && reset && reset[at]) | reset_waits;

@@ -5,7 +5,6 @@
 #include <limits>
 #include <stdexcept>
 
-#include "bindings/dlpack.h"
 #include "runtime.h"
 
 namespace fastrnn::cuda {
@@ -128,10 +127,6 @@ Device describe_device(int device) {
           attribute(cudaDevAttrCooperativeLaunch, device) != 0,
           architecture,
           architecture >= 80 && for_data_centres};
-}
-
-bool is_device_memory(int dlpack_device_type) {
-  return dlpack_device_type == DlTensor::kCuda || dlpack_device_type == DlTensor::kManaged;
 }
 
 Graph watch_graph(int device, Stream capturing) {

@@ -2,7 +2,7 @@
 
 from . import reference
 from ._api import backward, forward
-from ._cpu import get_num_threads, set_num_threads
+from ._devices.cpu import get_num_threads, set_num_threads
 from ._importers import from_keras, from_onnx, from_tf1, from_torch
 from ._layers import GRU, LSTM, Bidirectional, Elman
 from ._results import Gradients, Output

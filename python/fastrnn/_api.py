@@ -2,20 +2,13 @@
 
 from __future__ import annotations
 
-from math import prod
 from typing import Any
 
-from ._call import read_arguments, run_backward, run_forward
-from ._chunks import ChunkedBackend, read_checkpoint
-from ._cpu import backend
+from ._call import Backend, kernels_for, run_backward, run_forward
+from ._chunks import ChunkedBackend, may_need_pieces, read_checkpoint
 from ._layers import Array, Layers
-from ._native import RefusalError
 from ._results import Gradients, Output
 from ._stack import Stack
-from ._weights import check_weights, trust_weights
-
-# Inference on a smaller x needs little memory, and is spared the time to ask whether to cut it.
-_FEW_BYTES, _FEW_ROWS = 4 << 20, 4096
 
 
 def forward(
@@ -55,29 +48,14 @@ def forward(
         checkpoint: Keeps states only every so many steps, and has `backward` recompute the rest.
     """
     stack = Stack(layers)
+    kernels = kernels_for(stack)
+    backend: Backend = kernels
+    if checkpoint is not None or (save is not True and may_need_pieces(kernels, stack.records, x)):
+        backend = ChunkedBackend(kernels, read_checkpoint(checkpoint))
     drops = dropout, recurrent_dropout, seed
-    if checkpoint is None and trust_weights(stack):
-        layout = None
-        try:
-            if save is True or getattr(x, "nbytes", 0) < _FEW_BYTES:
-                layout, arguments = read_arguments(
-                    stack, x, state, lengths, mask, reset, batch_first, drops
-                )
-                return run_forward(backend, stack, layout, arguments, sequences, save)
-        except (TypeError, ValueError, AttributeError, IndexError) as error:
-            # The full checks will convert the weights or name the fault. Once the kernels have
-            # accepted the call, an error is a signal handler's.
-            if layout is not None and not isinstance(error, RefusalError):
-                raise
-    check_weights(stack)
-    kernels = stack.gpu or backend
-    whole = checkpoint is None and (save is True or prod(getattr(x, "shape", ())[:-1]) < _FEW_ROWS)
-    if not whole:
-        kernels = ChunkedBackend(kernels, stack.arrays, read_checkpoint(checkpoint), exports=True)
-    layout, arguments = read_arguments(
-        stack, x, state, lengths, mask, reset, batch_first, drops, convert=whole
+    return run_forward(
+        backend, stack, x, state, lengths, mask, reset, batch_first, sequences, save, drops
     )
-    return run_forward(kernels, stack, layout, arguments, sequences, save)
 
 
 def backward(
@@ -97,4 +75,4 @@ def backward(
         dstate: The gradient of `out.state`, with None for any part that has none.
         input_grad: False skips the gradient of `x`.
     """
-    return run_backward(backend, out, dy, dlast, dstate, input_grad)
+    return run_backward(out, dy, dlast, dstate, input_grad, False)

@@ -5,6 +5,7 @@ from __future__ import annotations
 from numbers import Real
 from typing import Any, NamedTuple
 
+from ._devices.arrays import Arrays
 from ._layers import PLACE, Array, integer
 from ._stack import SECOND_HALF, Stack
 
@@ -42,7 +43,9 @@ def read_probability(value: Any, name: str) -> float:
     return float(value)
 
 
-def read_dropout(stack: Stack, dropout: Any, recurrent_dropout: Any, seed: Any) -> Dropout | None:
+def read_dropout(
+    stack: Stack, arrays: Arrays, dropout: Any, recurrent_dropout: Any, seed: Any
+) -> Dropout | None:
     dropout = read_probability(dropout, "dropout")
     recurrent_dropout = read_probability(recurrent_dropout, "recurrent_dropout")
     if dropout and sum(record[PLACE] != SECOND_HALF for record in stack.records) == 1:
@@ -54,7 +57,7 @@ def read_dropout(stack: Stack, dropout: Any, recurrent_dropout: Any, seed: Any) 
         raise ValueError(f"seed is {seed}; expected a whole number from 0 to 2**64 - 1")
     if not (dropout or recurrent_dropout):
         return None
-    seed = stack.arrays.fresh_seed() if seed is None else _signed(seed)
+    seed = arrays.fresh_seed() if seed is None else _signed(seed)
     return Dropout(dropout, recurrent_dropout, seed)
 
 

@@ -8,8 +8,9 @@ import re
 from pathlib import Path
 
 from . import __version__, get_num_threads
-from ._cpu import backend
-from ._cuda import status as cuda_status
+from ._devices import settings
+from ._devices.arrays import HOST
+from ._devices.cuda import status as cuda_status
 
 
 def _processor() -> str:
@@ -22,7 +23,7 @@ def describe_host() -> dict[str, str]:
     return {
         "fastrnn": __version__,
         "processor": _processor(),
-        "instruction set": backend.settings.isa.name,
+        "instruction set": settings[HOST].isa.name,
         "threads": str(get_num_threads()),
     }
 

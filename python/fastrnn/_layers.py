@@ -4,10 +4,12 @@ from __future__ import annotations
 
 import operator
 from dataclasses import KW_ONLY, dataclass
-from typing import Any, ClassVar, Final, Literal, TypeAlias, TypeVar, get_args
+from typing import Any, ClassVar, Final, Literal, NamedTuple, TypeAlias, TypeVar, get_args
 
 import numpy as np
 import numpy.typing as npt
+
+from . import _native
 
 Array: TypeAlias = Any
 """A NumPy, PyTorch or CuPy array."""
@@ -17,16 +19,27 @@ ACTIVATIONS: tuple[Activation, ...] = get_args(Activation)
 
 Kind: TypeAlias = Literal[Activation, "gru", "gru_reset_before", "lstm"]
 """Which equations a layer follows. An Elman cell goes by its activation."""
-KINDS: tuple[Kind, ...] = get_args(Kind)
 
-Record: TypeAlias = tuple[Array, Array, Array | None, Array | None, Array | None, Kind, bool, int]
-"""w_ih, w_hh, b_ih, b_hh, w_hr, kind, reverse and place. Tuples keep a small call fast."""
-W_IH: Final = 0
-W_HH: Final = 1
-B_IH: Final = 2
-KIND: Final = 5
-REVERSE: Final = 6
-PLACE: Final = 7
+
+class CellShape(NamedTuple):
+    """From the kernels' own description of a cell, in csrc/cells/."""
+
+    gates: int
+    states: int  # h, and any c.
+    weights: list[str]  # The names of a layer's arrays.
+
+
+CELLS = {kind: CellShape(*fields) for kind, fields in _native.CELLS.items()}
+
+Weights: TypeAlias = tuple[Any, ...]
+"""A layer's arrays in the order of `CellShape.weights`. Optional ones are None, or left off."""
+
+Record: TypeAlias = tuple[Kind, bool, int, Weights]
+"""A layer's kind, reverse flag, place and arrays. Plain tuples keep a small call fast."""
+KIND: Final = 0
+REVERSE: Final = 1
+PLACE: Final = 2
+WEIGHTS: Final = 3
 
 SameCell = TypeVar("SameCell", bound="Cell")
 
@@ -109,7 +122,7 @@ class Elman(Cell):
     `w_ih` is [H, I], `w_hh` is [H, H] and the optional biases are [H].
     """
 
-    gates: ClassVar[int] = 1
+    gates: ClassVar[int] = CELLS["tanh"].gates
 
     w_ih: Array
     w_hh: Array
@@ -123,8 +136,9 @@ class Elman(Cell):
         check_activation(self.activation)
 
     def record(self, place: int) -> Record:
-        kind = self.activation
-        return self.w_ih, self.w_hh, self.b_ih, self.b_hh, None, kind, self.reverse, place
+        if self.activation not in ACTIVATIONS:  # It has been changed since.
+            check_activation(self.activation)
+        return self.activation, self.reverse, place, (self.w_ih, self.w_hh, self.b_ih, self.b_hh)
 
 
 @dataclass(eq=False, slots=True)
@@ -135,7 +149,7 @@ class GRU(Cell):
     the candidate's recurrent product, as in PyTorch, or with `reset_after=False` its operand.
     """
 
-    gates: ClassVar[int] = 3
+    gates: ClassVar[int] = CELLS["gru"].gates
 
     w_ih: Array
     w_hh: Array
@@ -147,7 +161,7 @@ class GRU(Cell):
 
     def record(self, place: int) -> Record:
         kind: Kind = "gru" if self.reset_after else "gru_reset_before"
-        return self.w_ih, self.w_hh, self.b_ih, self.b_hh, None, kind, self.reverse, place
+        return kind, self.reverse, place, (self.w_ih, self.w_hh, self.b_ih, self.b_hh)
 
 
 @dataclass(eq=False, slots=True)
@@ -158,7 +172,7 @@ class LSTM(Cell):
     With a projection `w_hr` of [P, H], h has P features and `w_hh` is [4H, P].
     """
 
-    gates: ClassVar[int] = 4
+    gates: ClassVar[int] = CELLS["lstm"].gates
 
     w_ih: Array
     w_hh: Array
@@ -169,21 +183,25 @@ class LSTM(Cell):
     reverse: bool = False
 
     def record(self, place: int) -> Record:
-        return self.w_ih, self.w_hh, self.b_ih, self.b_hh, self.w_hr, "lstm", self.reverse, place
+        return "lstm", self.reverse, place, (self.w_ih, self.w_hh, self.b_ih, self.b_hh, self.w_hr)
 
 
-GATES = dict.fromkeys(KINDS, Elman.gates)
-GATES |= {"gru": GRU.gates, "gru_reset_before": GRU.gates, "lstm": LSTM.gates}
-
-
-def cell_of(arrays: tuple[Any, ...], kind: Kind, reverse: bool) -> Cell:
+def cell_of(arrays: Weights, kind: Kind, reverse: bool) -> Cell:
     """The inverse of `Cell.record`."""
-    w_ih, w_hh, b_ih, b_hh, w_hr = arrays
     if kind == "lstm":
-        return LSTM(w_ih, w_hh, b_ih, b_hh, w_hr, reverse=reverse)
+        return LSTM(*arrays, reverse=reverse)
     if kind == "gru" or kind == "gru_reset_before":
-        return GRU(w_ih, w_hh, b_ih, b_hh, reset_after=kind == "gru", reverse=reverse)
-    return Elman(w_ih, w_hh, b_ih, b_hh, activation=kind, reverse=reverse)
+        return GRU(*arrays, reset_after=kind == "gru", reverse=reverse)
+    return Elman(*arrays, activation=kind, reverse=reverse)
+
+
+def state_widths(records: list[Record]) -> list[int]:
+    """The features of each array of a flattened state: each layer's h, and after it any c."""
+    widths = []
+    for kind, _, _, (_, w_hh, *_) in records:
+        gates, states, _ = CELLS[kind]
+        widths += [w_hh.shape[1], w_hh.shape[0] // gates][:states]
+    return widths
 
 
 @dataclass(eq=False, slots=True)

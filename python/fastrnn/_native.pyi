@@ -1,12 +1,12 @@
 from enum import Enum
-from typing import Any, type_check_only
+from typing import Any
 
-from ._arrays import NumPyArray
-from ._call import Arguments, States
+from ._call import Arguments, States, Wanted
+from ._devices.arrays import Arrays, NumPyArray
+from ._layers import Array, Kind, Record, Weights
 
 MOST_THREADS: int
-
-class RefusalError(ValueError): ...
+CELLS: dict[Kind, tuple[int, int, list[str]]]
 
 class Isa(Enum):
     baseline = 0
@@ -25,7 +25,7 @@ class Settings:
         block_rows: int | None = None,
         pack: bool | None = None,
         prefetch: bool | None = None,
-        relay: bool | None = None,
+        pipeline: bool | None = None,
     ) -> None: ...
     @property
     def isa(self) -> Isa: ...
@@ -34,34 +34,52 @@ class Plan:
     isa: Isa
     teams: int
     members: int
-    relay: bool
+    pipeline: bool
     group_size: int
     block_rows: int
     prefetch: bool
     packed: list[tuple[bool, bool]]
 
-@type_check_only
 class Stream:
-    def __init__(self, settings: Settings, arguments: Arguments, /) -> None: ...
-    def step(self, x: NumPyArray, /) -> NumPyArray: ...
-    def run(self, x: NumPyArray, /) -> NumPyArray: ...
+    def step(self, x: Array, /) -> NumPyArray: ...
 
-class Float32Stream(Stream): ...
-class Float64Stream(Stream): ...
+class Backend:
+    """The core, for one library, device and type. The GPU's module has the same class.
 
-def forward(
-    settings: Settings, arguments: Arguments, batch_first: bool, sequences: bool, save: bool, /
-) -> tuple[Any, Any, list[Any], Any]: ...
-def forward_into(
-    settings: Settings, arguments: Arguments, y: NumPyArray, /
-) -> tuple[Any, Any, list[Any], None]: ...
-def forward_module(
-    settings: Settings, arguments: Arguments, batch_first: bool, save: bool, /
-) -> tuple[Any, None, list[Any], Any]: ...
-def backward(
-    saved: Any, dy: NumPyArray | None, dstates: States, input_grad: bool, /
-) -> tuple[Any, list[Any], list[tuple[Any, ...]]]: ...
-def plan(settings: Settings, arguments: Arguments, save: bool, threads: int, /) -> Plan: ...
+    It raises ValueError or TypeError, with a `fault` of the argument's name and the array's index.
+    """
+
+    def __init__(self, settings: Settings, arrays: Arrays, /) -> None: ...
+    @property
+    def arrays(self) -> Arrays: ...
+    def forward(
+        self, arguments: Arguments, batch_first: bool, sequences: bool, save: bool, /
+    ) -> tuple[Any, Any, list[Any], Any]:
+        """Returns y, last, the flattened final state, and the tape."""
+    def forward_stacked(
+        self, arguments: Arguments, batch_first: bool, save: bool, /
+    ) -> tuple[Any, None, list[Any], Any]:
+        """The same with states of [layers, B, H], here and in `backward`."""
+    def forward_into(
+        self, arguments: Arguments, y: NumPyArray, /
+    ) -> tuple[Any, Any, list[Any], None]: ...
+    def backward(
+        self, tape: Any, weights: Any, dy: Array | None, dstates: States, wanted: Wanted, /
+    ) -> tuple[Any, list[Any], list[Weights]]:
+        """Returns the gradients of x, of the flattened state and of each record's arrays."""
+    def snapshot(self, records: list[Record], /) -> Any:
+        """A copy of the weights for both passes."""
+    def prepare(self, records: list[Record], /) -> Any:
+        """A copy of the weights in the form that the forward pass reads fastest."""
+    def check(self, arguments: Arguments, batch_first: bool, /) -> Any:
+        """Checks shapes and lengths alone. `check_gradients` takes the result, or a tape."""
+    def check_layers(self, records: list[Record], /) -> None: ...
+    def check_gradients(self, tape: Any, dy: Any, dlast: Any, dstates: States, /) -> None: ...
+
+    # On the CPU alone.
+    def plan(self, arguments: Arguments, save: bool, threads: int, /) -> Plan: ...
+    def stream(self, prepared: Any, state: tuple[NumPyArray, ...], /) -> Stream: ...
+
 def widen_halves(settings: Settings, bits: NumPyArray, /) -> NumPyArray: ...
 def narrow_to_halves(settings: Settings, values: NumPyArray, /) -> NumPyArray: ...
 def empty_bytes(count: int, /) -> NumPyArray: ...

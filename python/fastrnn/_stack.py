@@ -5,17 +5,18 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import Any
 
-from ._arrays import Arrays
 from ._layers import (
+    CELLS,
     KIND,
     PLACE,
-    REVERSE,
+    WEIGHTS,
     Array,
     Bidirectional,
     Cell,
     Layers,
     Record,
     SameLayers,
+    Weights,
     cell_of,
     describe,
 )
@@ -32,9 +33,7 @@ class Stack:
     Flattened, a state is one h for each record, and after an LSTM's h its c.
     """
 
-    __slots__ = ("arrays", "container", "given", "gpu", "paired", "records", "trusted")
-
-    arrays: Arrays  # Set by `_weights`, which also converts `records` if need be.
+    __slots__ = ("container", "paired", "records")
 
     def __init__(self, layers: Layers) -> None:
         self.container: type[list[Any] | tuple[Any, ...]] | None = None
@@ -43,10 +42,8 @@ class Stack:
         elif isinstance(layers, tuple):
             self.container = tuple
         self.paired = False
-        self.trusted = False  # Whether the CPU kernels are left to check the weights.
-        self.gpu: Any = None  # The backend, if the layers are on a GPU.
         records: list[Record] = []
-        self.records = self.given = records
+        self.records = records
         levels: Any = layers if self.container else (layers,)
         for level in levels:
             if isinstance(level, Cell):
@@ -74,7 +71,7 @@ class Stack:
         """Arranges one item for each record as the layers are arranged."""
         if self.paired:
             items, flat = flat, []
-            for (*_, place), item in zip(self.records, items, strict=True):
+            for (_, _, place, _), item in zip(self.records, items, strict=True):
                 if place == SECOND_HALF:
                     item = pair(flat.pop(), item) if pair else (flat.pop(), item)
                 flat.append(item)
@@ -86,28 +83,24 @@ class Stack:
         if len(flat) > len(self.records):
             parts = iter(flat)
             flat = [
-                (next(parts), next(parts)) if record[KIND] == "lstm" else next(parts)
+                (next(parts), next(parts)) if _has_c(record) else next(parts)
                 for record in self.records
             ]
         return self.nest(flat)
 
-    def has_four_distinct_arrays_each(self) -> bool:
-        ids = {id(None)}
-        for w_ih, w_hh, b_ih, b_hh, w_hr, _, _, _ in self.given:
-            if w_hr is not None:
-                return False
-            ids |= {id(w_ih), id(w_hh), id(b_ih), id(b_hh)}
-        return len(ids) > 4 * len(self.given)
+    def arrays(self) -> list[Array]:
+        """One that layers share comes up several times."""
+        return [array for record in self.records for array in record[WEIGHTS] if array is not None]
 
-    def look_up(self, by_id: dict[int, Array]) -> list[tuple[Any, ...]]:
+    def look_up(self, by_id: dict[int, Array]) -> list[Weights]:
         """For each record, what is listed under the ids of its arrays."""
-        return [tuple(by_id.get(id(array)) for array in record[:KIND]) for record in self.given]
+        return [tuple(by_id.get(id(array)) for array in record[WEIGHTS]) for record in self.records]
 
-    def rebuild(self, arrays: list[tuple[Any, ...]]) -> Any:
+    def rebuild(self, weights: list[Weights]) -> Any:
         """The given layers with other arrays."""
         layers = []
-        for index, record in enumerate(self.given):
-            layers.append(cell_of(arrays[index], record[KIND], record[REVERSE]))
+        for index, (kind, reverse, _, _) in enumerate(self.records):
+            layers.append(cell_of(weights[index], kind, reverse))
         return self.nest(layers, Bidirectional)
 
     def flatten_state(self, state: Any, name: str) -> list[tuple[Any, str]]:
@@ -115,7 +108,7 @@ class Stack:
         places = [record[PLACE] for record in self.records if record[PLACE] != SECOND_HALF]
         items = [(state, name)]
         if self.container:
-            if self.records[0][KIND] == "lstm":
+            if _has_c(self.records[0]):
                 _refuse_stacked_pair(state, name, self.paired)
             items = _split(state, name, len(places), "one for each layer", ALONE not in places)
         if self.paired:
@@ -127,12 +120,12 @@ class Stack:
         return [
             part
             for record, item in zip(self.records, items, strict=True)
-            for part in (_split(*item, 2, "h and c", None) if record[KIND] == "lstm" else [item])
+            for part in (_split(*item, 2, "h and c", None) if _has_c(record) else [item])
         ]
 
     def name(self, index: int) -> str:
         """How the caller would refer to a record's layer."""
-        places = [record[PLACE] for record in self.given[: index + 1]]
+        places = [record[PLACE] for record in self.records[: index + 1]]
         level = f"[{index - places.count(SECOND_HALF)}]" if self.container else ""
         return (
             f"layers{level}"
@@ -142,8 +135,7 @@ class Stack:
 
 def parameters(layers: Layers) -> list[Array]:
     """The layers' arrays in a fixed order. An array that layers share is listed once."""
-    arrays = (array for record in Stack(layers).records for array in record[:KIND])
-    return list({id(array): array for array in arrays if array is not None}.values())
+    return list({id(array): array for array in Stack(layers).arrays()}.values())
 
 
 def map_arrays(f: Callable[[Array], Array], layers: SameLayers) -> SameLayers:
@@ -153,12 +145,8 @@ def map_arrays(f: Callable[[Array], Array], layers: SameLayers) -> SameLayers:
     return mapped
 
 
-def state_widths(records: list[Record]) -> list[int]:
-    """The features of each array of a flattened state."""
-    widths = []
-    for _, w_hh, _, _, _, kind, _, _ in records:
-        widths += [w_hh.shape[1], len(w_hh) // 4] if kind == "lstm" else [w_hh.shape[1]]
-    return widths
+def _has_c(record: Record) -> bool:
+    return CELLS[record[KIND]].states == 2
 
 
 def _refuse_stacked_pair(state: Any, name: str, bidirectional: bool) -> None:

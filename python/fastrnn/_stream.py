@@ -9,14 +9,12 @@ from typing import Any, NoReturn
 
 import numpy as np
 
-from . import _cpu, _native
-from ._arrays import outside_inference_mode
-from ._call import Arguments
-from ._host import to_numpy
-from ._layers import KIND, W_IH, Array, Layers, Record, positive_integer
-from ._layout import layout_of
-from ._stack import ALONE, Stack, state_widths
-from ._weights import check_weights
+from ._call import kernels_for, name_fault
+from ._devices import working_backend
+from ._devices.arrays import HOST, outside_inference_mode
+from ._devices.host_arrays import to_numpy
+from ._layers import WEIGHTS, Array, Layers, positive_integer, state_widths
+from ._stack import ALONE, Stack
 
 _BUSY = "this Stream is in the middle of another call; give each thread its own"
 
@@ -29,10 +27,17 @@ class Stream:
 
     def __init__(self, layers: Layers, batch_size: int = 1, state: Any = None) -> None:
         self._stack = stack = Stack(layers)
-        check_weights(stack)
+        kernels = kernels_for(stack)
+        try:
+            self._weights = kernels.prepare(stack.records)
+        except (TypeError, ValueError) as error:
+            name_fault(error, stack)
+            raise
         _refuse_lookahead(stack)
-        self._arrays = arrays = stack.arrays
-        self._shape = positive_integer(batch_size, "batch_size"), stack.records[0][W_IH].shape[1]
+        self._kernels, self._arrays = working_backend(kernels), (arrays := kernels.arrays)
+        self._exports = self._kernels is not kernels
+        inputs = stack.records[0][WEIGHTS][0].shape[1]
+        self._shape = positive_integer(batch_size, "batch_size"), inputs
         self._lock = Lock()
         with outside_inference_mode():
             self._state = [
@@ -40,8 +45,10 @@ class Stream:
                 for width in state_widths(stack.records)
             ]
         self.state = state
-        with arrays.scope():
-            self._kernels = (_OnGpu if stack.gpu else _OnCpu)(stack, self._state)
+        if arrays.device == HOST:  # There, a step is planned once and updates the state in place.
+            self._step: Any = self._kernels.stream(self._weights, tuple(self._state)).step
+        else:
+            self._step = None
 
     def __reduce__(self) -> NoReturn:
         raise TypeError("a Stream cannot be copied or pickled; make another with its `state`")
@@ -59,10 +66,10 @@ class Stream:
         if not self._lock.acquire(False):  # `_exclusive` would double the time of a small step.
             raise RuntimeError(_BUSY)
         try:
-            y = self._kernels.step(arrays.as_values(x))
+            y = self._step(x) if self._step else self._advance(x[None])[0]
         finally:
             self._lock.release()
-        return arrays.export_values(y) if arrays.converts else y
+        return arrays.export_values(y) if self._exports else y
 
     def run(self, x: Array) -> Array:
         """The same for several steps: [T, B, H] for [T, B, I]."""
@@ -70,7 +77,7 @@ class Stream:
         if x.shape[1:] != self._shape:
             return self.run(self._add_batch_axis(x, 1, "[T, {}, {}]"))[:, 0]
         with self._exclusive():
-            return self._arrays.export_values(self._kernels.run(self._arrays.as_values(x)))
+            return self._arrays.export_values(self._advance(x))
 
     @property
     def state(self) -> Any:
@@ -81,12 +88,19 @@ class Stream:
 
     @state.setter
     def state(self, state: Any) -> None:
-        parts = (part for part, _ in self._stack.flatten_state(state, "state") if part is not None)
-        unbatched = self.batch_size == 1 and getattr(next(parts, None), "ndim", 2) == 1
-        layout = layout_of((1, *self._shape[unbatched:]), self._shape[1], False)
-        given = layout.read_states(state, self._stack, "state")
+        parts = [
+            None if part is None else self._arrays.convert(part, "state", name)
+            for part, name in self._stack.flatten_state(state, "state")
+        ]
+        unbatched = self.batch_size == 1 and any(p is not None and p.ndim == 1 for p in parts)
+        x = np.broadcast_to(0, (1, *self._shape[unbatched:]))
+        try:
+            self._kernels.check((x, self._weights, parts, None, None, None, None, None), False)
+        except ValueError as error:
+            name_fault(error, self._stack, state)
+            raise
         with self._exclusive():
-            _assign(self._state, [0 if part is None else part for part in given])
+            _assign(self._state, [0 if part is None else part for part in parts])
 
     def reset(self, rows: Any = None) -> None:
         """Sets the state to zero, for all sequences or for `rows`: indices, or B booleans.
@@ -97,6 +111,17 @@ class Stream:
         with self._exclusive():
             for part in self._state:
                 part[chosen] = 0
+
+    def _advance(self, x: Array) -> Array:
+        """The state changes only once the kernels have finished, and keeps its memory.
+
+        So Ctrl-C leaves it as it was, and a captured step can be replayed.
+        """
+        arguments = x, self._weights, self._state, None, None, None, None, None
+        y, _, finals, _ = self._kernels.forward(arguments, False, True, False)
+        with self._arrays.scope():
+            _assign(self._state, finals)
+        return y
 
     @contextmanager
     def _exclusive(self) -> Iterator[None]:
@@ -134,7 +159,7 @@ class Stream:
 
 
 def _refuse_lookahead(stack: Stack) -> None:
-    for index, (*_, reverse, place) in enumerate(stack.records):
+    for index, (_, reverse, place, _) in enumerate(stack.records):
         if reverse or place != ALONE:
             raise ValueError(
                 f"{stack.name(index).removesuffix('.forward')} is "
@@ -146,49 +171,3 @@ def _refuse_lookahead(stack: Stack) -> None:
 def _assign(state: list[Array], values: list[Any]) -> None:
     for part, value in zip(state, values, strict=True):
         part[...] = value
-
-
-def _arguments(x: Array, records: list[Record], state: list[Array]) -> Arguments:
-    return x, records, state, None, None, None, None, None
-
-
-class _OnCpu:
-    """The kernels hold the packed weights, and update the state where it is."""
-
-    def __init__(self, stack: Stack, state: list[Array]) -> None:
-        x = np.empty((1, len(state[0]), stack.records[0][W_IH].shape[1]), state[0].dtype)
-        kind = _native.Float32Stream if x.dtype == np.float32 else _native.Float64Stream
-        self._native = kind(_cpu.backend.settings, _arguments(x, stack.records, state))
-        self._state, self.step = state, self._native.step
-
-    def run(self, x: Array) -> Array:
-        before = [part.copy() for part in self._state]
-        try:
-            return self._native.run(x)
-        except BaseException:  # Ctrl-C leaves some sequences and layers ahead of others.
-            _assign(self._state, before)
-            raise
-
-
-class _OnGpu:
-    """The GPU's kernels read weights where they are, so a copy is all that there is to prepare.
-
-    The state is updated in place, so a captured step can be replayed.
-    """
-
-    def __init__(self, stack: Stack, state: list[Array]) -> None:
-        self._backend, self._state = stack.gpu, state
-        self._records: list[Any] = [
-            (*(None if array is None else array * 1 for array in record[:KIND]), *record[KIND:])
-            for record in stack.records
-        ]
-
-    def step(self, x: Array) -> Array:
-        return self.run(x[None])[0]
-
-    def run(self, x: Array) -> Array:
-        arguments = _arguments(x, self._records, self._state)
-        y, _, finals, _ = self._backend.forward(arguments, False, True, False)
-        with self._backend.arrays.scope():
-            _assign(self._state, finals)
-        return y

@@ -8,14 +8,21 @@ namespace fastrnn::cuda {
 // tests/conftest.py skips a test that meets this.
 constexpr const char* kAbsent = "this build of the emulator leaves out the type";
 
-template <>
-void run_forward(Job&, const ForwardCall<FASTRNN_TYPE>&, const Context&) {
+template <class S>
+void Engine<S>::forward(Job&, const ForwardCall<S>&, const Steps&, Host&) {
   throw std::runtime_error(kAbsent);
 }
 
-template <>
-void run_backward(const Job&, const BackwardCall<FASTRNN_TYPE>&, const Context&) {
+template <class S>
+void Engine<S>::backward(const Job&, const BackwardCall<S>&, Host&) {
   throw std::runtime_error(kAbsent);
 }
+
+template <class S>
+void Engine<S>::copy_weights(const Model&, const std::vector<WeightArrays>&, Host&) {
+  throw std::runtime_error(kAbsent);
+}
+
+template struct Engine<FASTRNN_TYPE>;
 
 }  // namespace fastrnn::cuda

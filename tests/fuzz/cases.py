@@ -7,14 +7,17 @@ import numpy as np
 
 import fastrnn
 from fastrnn import Bidirectional, _native
+from fastrnn._devices.host_arrays import host_arrays
 from fastrnn._stack import Stack
-from native import arguments_of
+from native import EVERY_GRADIENT, arguments_of
 from problems import KINDS, make_problem, random_cell
 
 from .junk import CONSTANTS, NATIVE_CLASSES, spoil
 
 STEPS, BATCH = 4, 3
 SETTINGS = _native.Settings()
+BACKEND = _native.Backend(SETTINGS, host_arrays("NumPy", "float32"))
+DOUBLE = _native.Backend(SETTINGS, host_arrays("NumPy", "float64"))
 FLAGS = np.arange(STEPS * BATCH).reshape(STEPS, BATCH) % 3 > 0
 DROPOUT = 0.1, 0.2, 7
 
@@ -38,18 +41,18 @@ def spoiled(call, *arguments, draws=500):
         yield f"{call.__name__}: {label}", partial(call, *bad)
 
 
-def train(settings, arguments, batch_first=False, sequences=True, save=True):
-    y, _, finals, saved = _native.forward(settings, arguments, batch_first, sequences, save)
+def train(backend, arguments, batch_first=False, sequences=True, save=True):
+    y, _, finals, saved = _native.Backend.forward(backend, arguments, batch_first, sequences, save)
     if save:
-        _native.backward(saved, y, finals, True)
+        backend.backward(saved, arguments[1], y, finals, EVERY_GRADIENT)
 
 
 def native_forward():
     lengths = native_arguments(two_way(), lengths=[4, 0, 2], reset=FLAGS, dropout=DROPOUT)
-    yield from spoiled(train, SETTINGS, lengths, False, True, True)
+    yield from spoiled(train, BACKEND, lengths, False, True, True)
     masked = native_arguments([random_cell("lstm", 1, 1, dtype=np.float64)], mask=FLAGS)
-    yield from spoiled(train, SETTINGS, masked, True, True, False)
-    yield from spoiled(_native.plan, SETTINGS, masked, True, 2)
+    yield from spoiled(train, DOUBLE, masked, False, True, False)
+    yield from spoiled(_native.Backend.plan, DOUBLE, masked, True, 2)
 
 
 def packed_layout():
@@ -57,7 +60,7 @@ def packed_layout():
     rows = x.reshape(-1, 3)[:8]
 
     def train_packed(x, states, lengths, mask, sizes):
-        train(SETTINGS, (x, records, states, lengths, mask, None, sizes, None))
+        train(BACKEND, (x, records, states, lengths, mask, None, sizes, None))
 
     yield from spoiled(train_packed, rows, states, None, None, np.array([3, 2, 2, 1]))
     for sizes in itertools.product([-1, 0, 1, 2, 3, 2**62], repeat=4):
@@ -67,21 +70,23 @@ def packed_layout():
 
 def native_backward():
     arguments = native_arguments(two_way(), mask=FLAGS, dropout=DROPOUT)
-    y, _, finals, saved = _native.forward(SETTINGS, arguments, False, True, True)
-    yield from spoiled(_native.backward, saved, y, finals, True)
+    y, _, finals, saved = BACKEND.forward(arguments, False, True, True)
+    yield from spoiled(BACKEND.backward, saved, arguments[1], y, finals, (True, False, [True] * 13))
+    yield from spoiled(BACKEND.check_gradients, saved, y, None, finals)
 
 
 def module_form():
     def train_module(arguments, batch_first, dy, dstates):
-        saved = _native.forward_module(SETTINGS, arguments, batch_first, True)[-1]
-        _native.backward(saved, dy, dstates, True)
+        saved = BACKEND.forward_stacked(arguments, batch_first, True)[-1]
+        BACKEND.backward(saved, arguments[1], dy, dstates, EVERY_GRADIENT)
 
     layers = [random_cell("lstm_projected", 3, 3, seed=seed) for seed in range(2)]
     x, records, _, *rest = native_arguments(layers, BATCH, lengths=[3, 0, 2])
-    states = [np.ones((2, BATCH, width), np.float32) for width in (3, 6)] * 2
+    states = [np.ones((2, BATCH, width), np.float32) for width in (3, 6)]
     yield from spoiled(train_module, (x, records, states, *rest), True, x, states)
     for unequal in (one_way(), [one_way()[0], random_cell("lstm", 5, 5)], two_way()):
-        arguments = native_arguments(unequal, state=None)
+        x, records, _, *rest = native_arguments(unequal)
+        arguments = x, records, None, *rest
         yield "unequal layers", partial(train_module, arguments, False, None, None)
 
 
@@ -90,30 +95,40 @@ def settings():
     sizes = dict.fromkeys(["l2_bytes", "teams", "members", "group_size", "block_rows"], 2)
 
     def train_with(choices):
-        train(_native.Settings(**choices), arguments)
+        train(_native.Backend(_native.Settings(**choices), BACKEND.arrays), arguments)
 
     yield from spoiled(
-        train_with, {"isa": None, "pack": True, "prefetch": True, "relay": True, **sizes}
+        train_with, {"isa": None, "pack": True, "prefetch": True, "pipeline": True, **sizes}
     )
     yield from spoiled(train_with, {"l2_bytes": 2})
 
 
+def native_copies():
+    x, records, states, *rest = native_arguments(one_way())
+
+    def copy_and_run(records):
+        prepared = BACKEND.prepare(records)
+        BACKEND.forward((x, prepared, states, *rest), False, True, False)
+        train(BACKEND, (x, BACKEND.snapshot(records), states, *rest))
+
+    yield from spoiled(copy_and_run, records)
+    yield from spoiled(BACKEND.check, (x, records, states, *rest), False)
+    tape = BACKEND.forward((x, records, states, *rest), False, True, True)[-1]
+    for make, layers in itertools.product(
+        [BACKEND.prepare, BACKEND.snapshot], [one_way(), two_way()]
+    ):
+        other = make(Stack(layers).records)
+        yield "other weights", partial(BACKEND.backward, tape, other, None, None, EVERY_GRADIENT)
+        yield "another type", partial(DOUBLE.forward, (x, other, None, *rest), False, True, False)
+
+
 def native_streams():
-    arguments = native_arguments(one_way(), steps=1)
-    x = np.ones((STEPS, BATCH, 3), np.float32)
+    x, records, states, *_ = native_arguments(one_way())
 
-    def stream(settings, arguments, row, rows):
-        stream = _native.Float32Stream(settings, arguments)
-        for call, given in [(stream.step, row), (stream.run, rows), (stream.step, row)]:
-            call(given)
+    def stream(prepared, states, row):
+        BACKEND.stream(prepared, states).step(row)
 
-    yield from spoiled(stream, SETTINGS, arguments, x[0], x)
-    for steps, option in itertools.product([0, 1, STEPS], ["lengths", "mask", "reset", "dropout"]):
-        value = {"lengths": [steps, 0, 0], "dropout": DROPOUT}.get(option, FLAGS[:steps])
-        given = native_arguments(one_way(), steps, **{option: value})
-        yield f"{steps} steps with {option}", partial(stream, SETTINGS, given, x[0], x)
-    given = x[0], *arguments[1:6], np.array([BATCH]), None
-    yield "the packed layout", partial(stream, SETTINGS, given, x[0], x)
+    yield from spoiled(stream, BACKEND.prepare(records), tuple(states), x[0])
 
 
 def halves():
@@ -180,9 +195,9 @@ def huge_shapes():
         x = blank(steps, batch, inputs)
         arguments = x, Stack(layer).records, None, None, None, None, None, None
         if how == "train":
-            train(SETTINGS, arguments)
+            train(BACKEND, arguments)
         elif how == "plan":
-            _native.plan(SETTINGS, arguments, True, 16)
+            BACKEND.plan(arguments, True, 16)
         elif how == "stream":
             fastrnn.Stream(layer, batch).run(x)
         else:
@@ -210,6 +225,7 @@ GROUPS = {
         native_backward,
         module_form,
         settings,
+        native_copies,
         native_streams,
         halves,
         native_objects,

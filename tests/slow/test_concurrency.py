@@ -70,7 +70,7 @@ def test_more_threads_than_cores(force, split):
     if split is None:
         force(max(64, 4 * os.cpu_count()))
     else:
-        force(**dict(zip(["teams", "members", "relay"], split, strict=False)))
+        force(**dict(zip(["teams", "members", "pipeline"], split, strict=False)))
     for seed in range(8):
         check(seed)
 

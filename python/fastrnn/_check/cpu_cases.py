@@ -9,7 +9,9 @@ from typing import Any
 
 import numpy as np
 
-from .. import _cpu, _native
+from .. import _devices, _native
+from .._devices import cpu
+from .._devices.arrays import HOST
 from .libraries import Library
 from .problems import KINDS, general_problem, make_problem, mixed_stack, ragged_problem, random_cell
 from .trial import Trial
@@ -26,8 +28,8 @@ PLANS: dict[str, dict[str, Any]] = {
     "units over 2": {"teams": 1, "members": 2, "pack": True, "prefetch": True},
     "units over 3": {"teams": 1, "members": 3, "block_rows": 11, "pack": False},
     "both over 6": {"teams": 3, "members": 2, "group_size": 4, "block_rows": 9},
-    "relay of 3": {"teams": 1, "members": 3, "relay": True, "block_rows": 2},
-    "2 relays": {"teams": 2, "members": 2, "relay": True, "group_size": 3, "block_rows": 7},
+    "pipeline of 3": {"teams": 1, "members": 3, "pipeline": True, "block_rows": 2},
+    "2 pipelines": {"teams": 2, "members": 2, "pipeline": True, "group_size": 3, "block_rows": 7},
 }
 
 _NUMPY = Library()
@@ -37,9 +39,9 @@ def list_jobs() -> Iterator[Job]:
     for isa, type_name in product(_native.supported_isas(), _NUMPY.types):
         for name, plan, check in _list_checks(isa, type_name):
             yield Job(f"{isa.name} {type_name} {name}, {plan}", partial(_run, isa, plan, check))
-    threads = _cpu.get_num_threads()
+    threads = cpu.get_num_threads()
     for kind, batch in product(["tanh", "gru", "lstm"], [1, 130]):
-        name = f"{_cpu.backend.settings.isa.name} float32 {kind}, batch of {batch}"
+        name = f"{_devices.settings[HOST].isa.name} float32 {kind}, batch of {batch}"
         yield Job(f"{name}, on up to {threads} threads", partial(_check_all_threads, kind, batch))
 
 
@@ -62,14 +64,13 @@ def _list_checks(
 
 
 def _run(isa: _native.Isa, plan: str, check: Callable[[], float]) -> float:
-    usual, choices = _cpu.backend.settings, PLANS[plan]
-    _cpu.set_num_threads(choices.get("teams", 1) * choices.get("members", 1))
-    _cpu.backend.configure(_native.Settings(isa=isa, **choices))
+    choices = PLANS[plan]
+    cpu.set_num_threads(choices.get("teams", 1) * choices.get("members", 1))
     try:
-        return check()
+        with _devices.configured(HOST, _native.Settings(isa=isa, **choices)):
+            return check()
     finally:
-        _cpu.backend.configure(usual)
-        _cpu.set_num_threads(None)
+        cpu.set_num_threads(None)
 
 
 def _check_cell(kind: str, type_name: str) -> float:

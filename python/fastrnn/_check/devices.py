@@ -8,8 +8,9 @@ from dataclasses import dataclass, field
 from functools import cache, partial
 from typing import Any
 
-from .. import _cuda
-from .._arrays import FLOAT_TYPES
+from .. import _devices
+from .._devices import cuda
+from .._devices.arrays import FLOAT_TYPES
 from .._info import describe_host
 from ..bench.measure import Result
 from ..bench.workloads import Workload
@@ -53,19 +54,19 @@ def processor_agenda() -> Agenda:
 def count_gpus() -> int | str:
     """Or else why there is none."""
     try:
-        return int(_cuda.extension().device_count()) or "no GPU was found"
+        return int(cuda.extension().device_count()) or "no GPU was found"
     except RuntimeError as error:
         return str(error)
 
 
 def gpu_agenda(index: int) -> Agenda:
-    device, module = f"cuda:{index}", _cuda.extension()
+    device, module = f"cuda:{index}", cuda.extension()
     try:
         library = _open_library(index)  # First, so that its cuBLAS is the one that gets used.
-    except _cuda.UnavailableError as error:
-        gpu = _cuda.find_gpu(index)
+    except cuda.UnavailableError as error:
+        gpu = cuda.find_gpu(index)
         return Agenda(device, gpu.name, gpu.obstacle or str(error))
-    gpu = _cuda.find_gpu(index)
+    gpu = cuda.find_gpu(index)
     if gpu.obstacle:
         return Agenda(device, gpu.name, gpu.obstacle)
     cases = [*gpu_cases.list_cases(module, library), *hardware_cases.list_cases(module, library)]
@@ -90,17 +91,17 @@ def _open_library(index: int) -> GpuLibrary:
             return library
         except RuntimeError as error:
             reasons.append(str(error).strip().partition("\n")[0])
-    raise _cuda.UnavailableError(
+    raise cuda.UnavailableError(
         f"it needs PyTorch or CuPy, built for this GPU, to hold its arrays: {'; '.join(reasons)}"
     )
 
 
 def _prepare(index: int) -> None:
-    _cuda.backend_for(_open_library(index).name, f"cuda:{index}", "float32")
+    _devices.backend_for(_open_library(index).name, f"cuda:{index}", "float32")
 
 
 def _run_case(index: int, case: gpu_cases.Case) -> float:
-    return gpu_cases.run_case(case, _cuda.extension(), _open_library(index))
+    return gpu_cases.run_case(case, cuda.extension(), _open_library(index))
 
 
 def _time(index: int, workload: Workload) -> list[Result]:

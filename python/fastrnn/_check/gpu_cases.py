@@ -7,11 +7,10 @@ from dataclasses import dataclass, field
 from functools import partial
 from itertools import product
 from typing import Any
-from unittest import mock
 
 import numpy as np
 
-from .. import _cuda
+from .. import _devices
 from .._layers import Bidirectional
 from .libraries import GpuLibrary
 from .problems import (
@@ -78,8 +77,7 @@ def list_cases(module: Any, library: GpuLibrary) -> list[Case]:
 
 def run_case(case: Case, module: Any, library: GpuLibrary) -> float:
     """Returns the largest error as a share of its tolerance, or raises MismatchError."""
-    backend = _cuda.backend_for(library.name, f"cuda:{library.index}", case.type_name)
-    with mock.patch.object(backend, "settings", _settings(module, library, **case.forced)):
+    with _devices.configured(f"cuda:{library.index}", _settings(module, library, **case.forced)):
         return case.check(library, case.type_name)
 
 

@@ -9,7 +9,7 @@ from typing import Any, TypeVar
 
 import numpy as np
 
-from .._arrays import FLOAT_TYPES, NumPyArray
+from .._devices.arrays import FLOAT_TYPES, NumPyArray
 from .._layers import Array
 
 Returned = TypeVar("Returned")

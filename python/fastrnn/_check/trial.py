@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 
-from .._arrays import NumPyArray
+from .._devices.arrays import NumPyArray
 from .._layers import Array
 from .._stream import Stream
 from .comparison import MismatchError, assert_identical, compare

@@ -10,8 +10,9 @@ from typing import Any
 
 from .._layers import positive_integer
 from .backend import ChunkedBackend
+from .sizes import may_need_pieces
 
-__all__ = ["ChunkedBackend", "read_checkpoint"]
+__all__ = ["ChunkedBackend", "may_need_pieces", "read_checkpoint"]
 
 
 def read_checkpoint(checkpoint: Any) -> int | None:

@@ -2,10 +2,13 @@
 
 from __future__ import annotations
 
-from .._arrays import HOST, Arrays
+from math import prod
+
+from .. import _native
 from .._call import Arguments
-from .._host import HostArrays
-from .._layers import W_HH, Record
+from .._devices.arrays import HOST, Arrays
+from .._devices.host_arrays import HostArrays
+from .._layers import WEIGHTS, Array, Record, state_widths
 
 # Each piece hands on the states, prepares the weights, and runs Python and a GPU's launches.
 # Those take steps, rows and gates to pay for.
@@ -17,12 +20,29 @@ LEAST_GATES_ON_HOST, LEAST_GATES_ON_GPU = 1 << 18, 1 << 22
 MOST_VALUES_ON_HOST, MOST_VALUES_ON_GPU = 1 << 21, 3 << 26
 
 _VALUES_FOR_FLAGS = 4  # What a step's mask, reset and place in the CPU's schedule come to.
+_FEW_BYTES, _FEW_ROWS = 8192, 4096  # Of an x that surely needs little memory.
+
+
+def may_need_pieces(kernels: _native.Backend, records: list[Record], x: Array) -> bool:
+    """A quick look at inference that has not been checked. It spares most calls a closer one."""
+    if (size := getattr(x, "nbytes", 0)) < _FEW_BYTES:
+        return False
+    arrays = kernels.arrays
+    if arrays.device != HOST:
+        return bool(prod(x.shape[:-1]) * max(x.shape[-1], *_sums(records)) > MOST_VALUES_ON_GPU)
+    return bool(
+        size >= 2 * MOST_VALUES_ON_HOST or (arrays.rounds and prod(x.shape[:-1]) >= _FEW_ROWS)
+    )
+
+
+def _sums(records: list[Record]) -> list[int]:
+    return [max(getattr(record[WEIGHTS][1], "shape", ())[:1], default=1) for record in records]
 
 
 def least_steps(arrays: Arrays, records: list[Record], sequences: int) -> int:
     """A shorter piece would cost much time and save no memory worth having."""
     gates = LEAST_GATES_ON_HOST if arrays.device == HOST else LEAST_GATES_ON_GPU
-    rows = max(LEAST_ROWS, gates // sum(len(w_hh) for _, w_hh, *_ in records))
+    rows = max(LEAST_ROWS, gates // sum(_sums(records)))
     return max(LEAST_STEPS, -(-rows // max(sequences, 1)))
 
 
@@ -33,9 +53,9 @@ def inference_steps(arrays: Arrays, arguments: Arguments, makes_y: bool) -> int:
     if isinstance(arrays, HostArrays):
         most, values = MOST_VALUES_ON_HOST, 0 if arrays.reads_in_place(x) else inputs
         values += 0 if mask is None and reset is None else _VALUES_FOR_FLAGS
-        values += records[-1][W_HH].shape[1] if makes_y and arrays.rounds else 0
+        values += state_widths(records[-1:])[0] if makes_y and arrays.rounds else 0
     else:  # The input's sums, for all steps at once.
-        most, values = MOST_VALUES_ON_GPU, max(inputs, *[len(record[W_HH]) for record in records])
+        most, values = MOST_VALUES_ON_GPU, max(inputs, *_sums(records))
     if values * steps * sequences <= most:
         return int(steps)
     return max(most // (4 * values * int(sequences)), least_steps(arrays, records, sequences))

@@ -2,13 +2,15 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
-from .._arrays import Arrays
-from .._call import Arguments, Backend
+from .. import _native
+from .._call import Arguments
+from .._devices.arrays import HOST, Arrays
 from .._dropout import Dropout
-from .._layers import REVERSE, Array, Record
+from .._layers import REVERSE, Array, Record, Weights
 from .timeline import Timeline
 
 
@@ -16,10 +18,11 @@ from .timeline import Timeline
 class Sweep:
     """Every array over time is [T, B, features]."""
 
-    kernels: Backend
+    kernels: _native.Backend
     arrays: Arrays
     timeline: Timeline
     records: list[Record]
+    weights: Any  # The records, or the kernels' copy of their arrays.
     dropout: Dropout | None
     x: Array
     _checkpoints: list[tuple[slice, Array | None, list[Any]]] = field(default_factory=list)
@@ -28,7 +31,6 @@ class Sweep:
         self, states: list[Any], y: Array | None, rounds: bool, save: bool
     ) -> tuple[Array, list[Any]]:
         """Fills y, which `rounds` if it is exported. Returns the last h and the final states."""
-        forward_into = None if rounds else getattr(self.kernels, "forward_into", None)
         for span, cut in self.timeline.pieces(reverse=self.records[0][REVERSE]):
             states = self._restart(cut, states)
             if save:
@@ -36,8 +38,9 @@ class Sweep:
             arguments = self._arguments(span, states)
             if y is None:
                 _, last, states, _ = self.kernels.forward(arguments, False, False, False)
-            elif forward_into:  # On the CPU, one thread's copy would hold up all the others.
-                _, last, states, _ = forward_into(arguments, y[span])
+            elif self.arrays.device == HOST and not rounds:
+                # One thread's copy would hold up all the others.
+                _, last, states, _ = self.kernels.forward_into(arguments, y[span])
             else:
                 rows, last, states, _ = self.kernels.forward(arguments, False, True, False)
                 y[span] = self.arrays.export_values(rows) if rounds else rows
@@ -46,16 +49,22 @@ class Sweep:
         return last, states
 
     def backward(
-        self, dy: Array | None, dstates: list[Any], dx: Array | None, adds: bool
-    ) -> tuple[list[Any], list[tuple[Any, ...]]]:
+        self,
+        dy: Array | None,
+        dstates: list[Any],
+        dx: Array | None,
+        adds: bool,
+        wanted: Sequence[bool] | None,
+    ) -> tuple[list[Any], list[Weights]]:
         """Fills dx or adds to it, and returns the gradients of the states and of the weights."""
         totals = _Totals(self.arrays)
         for span, cut, states in reversed(self._checkpoints):
             rows, dstates, dweights = self.kernels.backward(
                 self.kernels.forward(self._arguments(span, states), False, False, True)[3],
-                None if dy is None else self.arrays.as_values(dy[span]),
+                self.weights,
+                None if dy is None else dy[span],
                 dstates,
-                dx is not None,
+                (dx is not None, True, wanted),
             )
             dstates = self._restart(cut, dstates)
             totals.add(dweights)
@@ -69,7 +78,7 @@ class Sweep:
         dropout = self.dropout
         if dropout:
             dropout = dropout._replace(first_step=dropout.first_step + span.start)
-        return x, self.records, states, *self.timeline.steps_of(span), None, dropout
+        return x, self.weights, states, *self.timeline.steps_of(span), None, dropout
 
     def _restart(self, cut: Array | None, states: list[Any]) -> list[Any]:
         if cut is None:
@@ -85,7 +94,7 @@ class _Totals:
         self._arrays = arrays
         self._sums: list[list[Array | None]] = []
 
-    def add(self, dweights: list[tuple[Any, ...]]) -> None:
+    def add(self, dweights: list[Weights]) -> None:
         if not self._sums:
             self._sums = [[copy(self._arrays, a, "float64") for a in layer] for layer in dweights]
             return
@@ -94,7 +103,7 @@ class _Totals:
                 if total is not None:
                     total += gradient
 
-    def rounded(self) -> list[tuple[Any, ...]]:
+    def rounded(self) -> list[Weights]:
         return [
             tuple(None if total is None else self._arrays.as_values(total) for total in sums)
             for sums in self._sums

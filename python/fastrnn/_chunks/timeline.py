@@ -6,7 +6,7 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from .._arrays import Arrays
+from .._devices.arrays import Arrays
 from .._layers import Array
 
 
@@ -47,12 +47,12 @@ class Timeline:
         return self._cut_in_gaps(spans, reverse, self._mask, self._reset)
 
     def steps_of(self, span: slice) -> tuple[Array | None, Array | None, Array | None]:
-        """A piece's lengths, mask and reset, as the kernels read them."""
+        """A piece's lengths, mask and reset, with the flags as [T, B]."""
         lengths = self._lengths
         if lengths is not None:
             lengths = (lengths - span.start).clip(0, span.stop - span.start) | self._invalid
         mask, reset = (
-            None if flags is None else self._arrays.as_flags(flags[:, span])
+            None if flags is None else self._arrays.as_flags(flags[:, span].T)
             for flags in (self._mask, self._reset)
         )
         return lengths, mask, reset

@@ -7,7 +7,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from .. import Elman, Stream, backward, forward, parameters
-from .._arrays import NumPyArray
+from .._devices.arrays import NumPyArray
 from .text import NEWLINE, Batch
 
 _EMBEDDING, _UNITS = 32, 256

@@ -10,8 +10,8 @@ from pathlib import Path
 
 import numpy as np
 
-from .._arrays import NumPyArray
 from .._command_line import UsageError
+from .._devices.arrays import NumPyArray
 
 NEWLINE = 0  # Starts and ends every line.
 _MOST_SYMBOLS = 256  # Rarer characters share one symbol.

@@ -7,10 +7,10 @@ from typing import Any
 
 import numpy as np
 
-from .._arrays import NumPyArray
+from .._devices.arrays import NumPyArray
 from .._layers import Layer
+from .._python_backend import check_weights
 from .._stack import Stack, map_arrays
-from .._weights import check_weights
 
 LSTM_GATES, GRU_GATES, ELMAN_GATES = "ifgo", "rzn", "h"
 _OURS = {len(order): order for order in (LSTM_GATES, GRU_GATES, ELMAN_GATES)}

@@ -8,7 +8,7 @@ from typing import Any, Literal
 
 import numpy as np
 
-from .._arrays import FLOAT_TYPES, NumPyArray, type_of
+from .._devices.arrays import FLOAT_TYPES, NumPyArray, type_of
 from .._layers import GRU, LSTM, Activation, Elman, Layer, describe
 from .common import check_shape, finish, refusal, reorder_gates
 

@@ -7,9 +7,9 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any, TypeAlias
 
-from .._arrays import NumPyArray
-from .._host import to_numpy
-from .._layers import Bidirectional, Cell, Kind, Layer, cell_of, describe
+from .._devices.arrays import NumPyArray
+from .._devices.host_arrays import to_numpy
+from .._layers import CELLS, Bidirectional, Cell, Kind, Layer, cell_of, describe
 from .common import finish, refusal, refuse_overrides
 
 _CLASSES = ("RNN", "GRU", "LSTM", "RNNCell", "GRUCell", "LSTMCell")
@@ -59,7 +59,7 @@ def _read_module(module: Any, where: str, read: _Read) -> list[Layer]:
             arrays = [
                 _read_tensor(tensor, f"{where}.{name}", read) for name, tensor in tensors.items()
             ]
-            return cell_of(tuple(arrays), kind, reverse=False)
+            return cell_of(tuple(arrays[: len(CELLS[kind].weights)]), kind, reverse=False)
 
         if base.__name__.endswith("Cell"):
             return [cell("")]

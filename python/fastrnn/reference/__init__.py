@@ -7,17 +7,15 @@ from __future__ import annotations
 
 from typing import Any
 
-from .._call import read_arguments, run_backward, run_forward
+from .._call import kernels_for, run_backward, run_forward
 from .._chunks import read_checkpoint
+from .._devices.arrays import HOST
 from .._layers import Array, Layers
 from .._results import Gradients, Output
 from .._stack import Stack
-from .._weights import check_weights
 from .network import NumPyBackend
 
 __all__ = ["backward", "forward"]
-
-_backend = NumPyBackend()
 
 
 def forward(
@@ -39,13 +37,13 @@ def forward(
     """As `fastrnn.forward`. It keeps every step whatever `checkpoint` is."""
     read_checkpoint(checkpoint)
     stack = Stack(layers)
-    check_weights(stack)
-    if stack.gpu:
-        raise ValueError(f"layers are on {stack.arrays.device}; the reference runs on the CPU")
-    layout, arguments = read_arguments(
-        stack, x, state, lengths, mask, reset, batch_first, (dropout, recurrent_dropout, seed)
+    backend = NumPyBackend(kernels_for(stack))
+    if backend.arrays.device != HOST:
+        raise ValueError(f"layers are on {backend.arrays.device}; the reference runs on the CPU")
+    drops = dropout, recurrent_dropout, seed
+    return run_forward(
+        backend, stack, x, state, lengths, mask, reset, batch_first, sequences, save, drops
     )
-    return run_forward(_backend, stack, layout, arguments, sequences, save)
 
 
 def backward(
@@ -57,4 +55,4 @@ def backward(
     input_grad: bool = True,
 ) -> Gradients:
     """As `fastrnn.backward`."""
-    return run_backward(_backend, out, dy, dlast, dstate, input_grad)
+    return run_backward(out, dy, dlast, dstate, input_grad, is_reference=True)

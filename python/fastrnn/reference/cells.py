@@ -12,7 +12,7 @@ from typing import TypeAlias
 
 import numpy as np
 
-from .._arrays import NumPyArray
+from .._devices.arrays import NumPyArray
 from .._layers import Kind
 
 State: TypeAlias = list[NumPyArray]  # [h] or [h, c]

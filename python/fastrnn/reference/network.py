@@ -8,11 +8,12 @@ from typing import Any
 
 import numpy as np
 
-from .._arrays import NumPyArray
-from .._call import Arguments, States
+from .._call import Arguments, States, Wanted
+from .._devices.arrays import NumPyArray
 from .._dropout import Dropout, scale_of
-from .._layers import PLACE, Record
-from .._stack import SECOND_HALF, state_widths
+from .._layers import PLACE, Record, Weights, state_widths
+from .._python_backend import PythonBackend
+from .._stack import SECOND_HALF
 from .cells import Equations, Linear, State
 
 
@@ -20,7 +21,9 @@ class _Direction:
     """One layer's pass over a batch. `counts` and `cuts` are [T, B]."""
 
     def __init__(self, record: Record, counts: NumPyArray, cuts: NumPyArray) -> None:
-        w_ih, w_hh, b_ih, b_hh, w_hr, kind, reverse, place = record
+        kind, reverse, place, weights = record
+        w_ih, w_hh, b_ih, b_hh, w_hr, *_ = *weights, None
+        self.has_array = [array is not None for array in weights]
         self.reverse = reverse or place == SECOND_HALF
         self.ih, self.hh = Linear(w_ih, b_ih), Linear(w_hh, b_hh)
         self.hr = None if w_hr is None else Linear(w_hr)
@@ -53,7 +56,7 @@ class _Direction:
             y[t, rows] = new[0]
         return y
 
-    def backward(self, dy: NumPyArray, dstate: State) -> tuple[NumPyArray, tuple[Any, ...]]:
+    def backward(self, dy: NumPyArray, dstate: State) -> tuple[NumPyArray, Weights]:
         """The gradients of x and of the record's arrays. `dstate` goes back in place."""
         for linear in filter(None, [self.ih, self.hh, self.hr]):
             linear.clear()
@@ -67,7 +70,8 @@ class _Direction:
                 part[rows] = values
                 part[self.restarts[t]] = 0
         dw_hr = self.hr.dweight if self.hr else None
-        return dx, (self.ih.dweight, self.hh.dweight, self.ih.dbias, self.hh.dbias, dw_hr)
+        every = self.ih.dweight, self.hh.dweight, self.ih.dbias, self.hh.dbias, dw_hr
+        return dx, tuple(d if has else None for d, has in zip(every, self.has_array, strict=False))
 
 
 def _cuts(counts: NumPyArray, reset: NumPyArray) -> NumPyArray:
@@ -115,12 +119,14 @@ class _Saved:
     batch_first: bool
 
 
-class NumPyBackend:
-    def forward(
+class NumPyBackend(PythonBackend):
+    is_reference = True
+
+    def run_forward(
         self, arguments: Arguments, batch_first: bool, sequences: bool, save: bool
     ) -> tuple[Any, Any, list[Any], Any]:
         x, records, states, lengths, mask, reset, _, dropout = arguments
-        dropout = dropout or Dropout(0, 0, 0)
+        x, dropout = self.arrays.as_values(x), dropout or Dropout(0, 0, 0)
         counts = np.ones(x.shape[:2], bool) if mask is None else mask.T.astype(bool)
         if lengths is not None:
             counts = np.arange(len(x))[:, None] < lengths
@@ -144,9 +150,9 @@ class NumPyBackend:
         y = _arrange(x, batch_first) if sequences else None
         return y, np.hstack(lasts), finals, _Saved(levels, dropout, batch_first) if save else None
 
-    def backward(
-        self, saved: _Saved, dy: NumPyArray | None, dstates: States, input_grad: bool
-    ) -> tuple[Any, list[Any], list[tuple[Any, ...]]]:
+    def run_backward(
+        self, saved: _Saved, dy: NumPyArray | None, dstates: States, wanted: Wanted
+    ) -> tuple[Any, list[Any], list[Weights]]:
         final = iter(dstates or ())
         dstate = {one: one.take_state(final) for level in saved.levels for one in level}
         if dy is None:
@@ -161,7 +167,7 @@ class NumPyBackend:
                 dy += dx
             dy = _drop_input(saved.dropout, index, dy)
         return (
-            _arrange(dy, saved.batch_first) if input_grad else None,
+            _arrange(dy, saved.batch_first) if wanted[0] else None,
             [part for state in dstate.values() for part in state],
             [dweights[direction] for direction in dstate],
         )

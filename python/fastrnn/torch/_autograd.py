@@ -8,15 +8,15 @@ in `_Forward` and `_Backward`. What the kernels cannot derive comes from the com
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from operator import attrgetter
 from typing import Any
 
 import numpy as np
 import torch
 from torch import Tensor
 
+from .._layers import CELLS
 from . import _composed, _kernels, _operators
-from ._call import Kernels, Spec, Steps, Tensors
+from ._call import Spec, Steps, Tensors, spread
 from ._internals import (
     bare_apply,
     in_forward_mode,
@@ -28,7 +28,6 @@ from ._internals import (
 from ._packing import run_padded
 
 _PLAIN = frozenset({Tensor, torch.nn.Parameter})
-_requires_grad = attrgetter("requires_grad")
 _NOTHING = np.empty(0, np.float32)  # `from_numpy` avoids the dispatcher, and `empty` does not.
 _STEPS = len(Steps._fields)
 
@@ -41,7 +40,9 @@ def run(spec: Spec, steps: Steps, inputs: Tensors) -> Tensors:
         spec = spec._replace(checkpoint=0)
     outputs: Tensors
     if not is_observed() and _PLAIN.issuperset(map(type, inputs)) and not inputs[0].is_meta:
-        outputs = run_eagerly(_kernels.forward, spec, steps, inputs)
+        if not save:
+            return _kernels.forward(spec, steps, inputs, False)[0]
+        outputs = _apply_eager((spec, steps), *inputs)
     elif in_transform() or in_forward_mode():
         outputs = _run_transformed(list(inputs), save, in_forward_mode(), *spec, *steps)
     else:
@@ -49,12 +50,6 @@ def run(spec: Spec, steps: Steps, inputs: Tensors) -> Tensors:
         save &= torch.compiler.is_dynamo_compiling() or not torch.compiler.is_exporting()
         outputs = _operators.forward(list(inputs), save, *spec, *steps)[:-1]
     return outputs
-
-
-def run_eagerly(kernels: Kernels, spec: Spec, steps: Steps, inputs: Tensors) -> Tensors:
-    if torch.is_grad_enabled() and any(map(_requires_grad, inputs)):
-        return _apply_eager((kernels, spec, steps), *inputs)
-    return kernels(spec, steps, inputs, False)[0]
 
 
 @torch.compiler.allow_in_graph  # type: ignore[untyped-decorator]
@@ -65,6 +60,13 @@ def _run_transformed(inputs: Tensors, save: bool, forward_mode: bool, *fields: A
         _Forward.apply(spec, steps, False, *map(Tensor.detach, inputs))  # For its checks.
         return _composed.forward(spec, steps, inputs)
     return list(_Forward.apply(spec, steps, save, *inputs)[:-1])
+
+
+class _Wanted:
+    """Which inputs want a gradient. torch.func would take a list apart."""
+
+    def __init__(self, flags: Sequence[bool]) -> None:
+        self.flags = list(flags)
 
 
 def _save(ctx: Any, spec: Spec, steps: Steps, inputs: Tensors, *more: Tensor | None) -> None:
@@ -78,20 +80,22 @@ def _load(ctx: Any) -> tuple[Spec, Steps, Tensors, Sequence[Any]]:
     return ctx.spec, Steps(*saved[:_STEPS]), saved[_STEPS:end], saved[end:]
 
 
-def _gradients(ctx: Any, doutputs: Sequence[Tensor | None], input_grad: bool) -> Sequence[Any]:
+def _gradients(
+    ctx: Any, doutputs: Sequence[Tensor | None], wanted: Sequence[bool]
+) -> Sequence[Any]:
     spec, steps, inputs, (handle,) = _load(ctx)
     if in_forward_mode() or any(map(is_batched, doutputs)):
-        gradients = _composed.backward(spec, steps, inputs, doutputs, input_grad)
+        gradients = _composed.backward(spec, steps, inputs, doutputs, wanted)
     else:
-        gradients = _Backward.apply(spec, steps, input_grad, handle, *doutputs, *inputs)
-    return gradients if input_grad else (None, *gradients)
+        gradients = _Backward.apply(spec, steps, _Wanted(wanted), handle, *doutputs, *inputs)
+    return spread(gradients, wanted)
 
 
 class _Eager(torch.autograd.Function):  # type: ignore[misc]
     @staticmethod
-    def forward(ctx: Any, call: tuple[Kernels, Spec, Steps], *inputs: Tensor) -> Any:
-        kernels, spec, steps = call
-        outputs, tape = kernels(spec, steps, inputs, True)
+    def forward(ctx: Any, call: tuple[Spec, Steps], *inputs: Tensor) -> Any:
+        spec, steps = call
+        outputs, tape = _kernels.forward(spec, steps, inputs, True)
         if steps.lengths is not None or steps.mask is not None or steps.reset is not None:
             # Callers reuse these, and may have made them in inference mode.
             steps = Steps(*[None if tensor is None else tensor.clone() for tensor in steps])
@@ -100,13 +104,13 @@ class _Eager(torch.autograd.Function):  # type: ignore[misc]
 
     @staticmethod
     def backward(ctx: Any, *doutputs: Tensor | None) -> tuple[Any, ...]:
-        input_grad = ctx.needs_input_grad[1]
+        wanted = ctx.needs_input_grad[1:]
         if not (torch.is_grad_enabled() or is_observed()) and all(map(is_readable, doutputs)):
             saved = ctx.saved_tensors
-            tape = _kernels.tape_of(saved[-1], ctx.spec, saved[:_STEPS], saved[_STEPS:-1])
-            gradients = tape(doutputs, input_grad)
-            return (None, *gradients) if input_grad else (None, None, *gradients)
-        return None, *_gradients(ctx, doutputs, input_grad)
+            inputs = saved[_STEPS:-1]
+            tape = _kernels.tape_of(saved[-1], ctx.spec, saved[:_STEPS], inputs)
+            return None, *tape(inputs, doutputs, wanted)
+        return None, *_gradients(ctx, doutputs, wanted)
 
 
 _apply_eager: Callable[..., Tensors] = bare_apply(_Eager)
@@ -125,7 +129,7 @@ class _Forward(torch.autograd.Function):  # type: ignore[misc]
 
     @staticmethod
     def backward(ctx: Any, *doutputs: Tensor | None) -> tuple[Any, ...]:
-        return None, None, None, *_gradients(ctx, doutputs[:-1], ctx.needs_input_grad[3])
+        return None, None, None, *_gradients(ctx, doutputs[:-1], ctx.needs_input_grad[3:])
 
     @staticmethod
     def vmap(info: Any, axes: Any, spec: Spec, steps: Steps, _: bool, *inputs: Tensor) -> Any:
@@ -138,14 +142,14 @@ class _Backward(torch.autograd.Function):  # type: ignore[misc]
 
     @staticmethod
     def forward(
-        spec: Spec, steps: Steps, input_grad: bool, handle: Tensor, *tensors: Any
+        spec: Spec, steps: Steps, wanted: _Wanted, handle: Tensor, *tensors: Any
     ) -> tuple[Tensor, ...]:
         doutputs, inputs = _split_gradients(spec, tensors)
-        return tuple(_operators.backward(inputs, handle, doutputs, input_grad, *spec, *steps))
+        return tuple(_operators.backward(inputs, handle, doutputs, wanted.flags, *spec, *steps))
 
     @staticmethod
     def setup_context(ctx: Any, inputs: Sequence[Any], output: Tensors) -> None:
-        spec, steps, ctx.input_grad, _, *tensors = inputs
+        spec, steps, ctx.wanted, _, *tensors = inputs
         doutputs, primals = _split_gradients(spec, tensors)
         _save(ctx, spec, steps, primals, *doutputs)
 
@@ -156,7 +160,7 @@ class _Backward(torch.autograd.Function):  # type: ignore[misc]
 
         def first_gradients(given: dict[int, Tensor], inputs: Tensors) -> Tensors:
             return _composed.backward(
-                spec, steps, inputs, [*map(given.get, places)], ctx.input_grad
+                spec, steps, inputs, [*map(given.get, places)], ctx.wanted.flags
             )
 
         given = {place: doutputs[place] for place in places if doutputs[place] is not None}
@@ -170,7 +174,7 @@ class _Backward(torch.autograd.Function):  # type: ignore[misc]
 
 
 def _split_gradients(spec: Spec, tensors: Sequence[Any]) -> tuple[list[Any], list[Tensor]]:
-    outputs = 3 if spec.kind == "lstm" else 2
+    outputs = 1 + CELLS[spec.kind].states
     return list(tensors[:outputs]), list(tensors[outputs:])
 
 
@@ -194,7 +198,7 @@ def _save_operator(ctx: Any, inputs: Sequence[Any], output: Tensors) -> None:
 
 def _differentiate_operator(ctx: Any, doutputs: Sequence[Tensor | None]) -> tuple[Any, ...]:
     wanted, *others = ctx.needs_input_grad
-    return list(_gradients(ctx, doutputs[:-1], wanted[0])), *[None] * len(others)
+    return list(_gradients(ctx, doutputs[:-1], wanted)), *[None] * len(others)
 
 
 _operators.forward.register_autograd(_differentiate_operator, setup_context=_save_operator)

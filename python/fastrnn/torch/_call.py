@@ -8,8 +8,6 @@ The outputs are y, the final h and, for an LSTM, the final c.
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from functools import cache
-from operator import itemgetter
 from typing import Any, NamedTuple, TypeAlias
 
 from torch import Tensor
@@ -41,21 +39,19 @@ class Spec(NamedTuple):
         return inputs[0], inputs[1:first_weight], inputs[first_weight:]
 
     def records(self, weights: Sequence[Any]) -> list[Record]:
-        count, spread, _ = _slots(self.bias, self.projected)
+        count = 2 + 2 * self.bias + self.projected
         places = (FIRST_HALF, SECOND_HALF) if self.bidirectional else (ALONE, ALONE)
-        return [
-            spread((*weights[first : first + count], None, self.kind, False, places[index % 2]))
-            for index, first in enumerate(range(0, len(weights), count))
-        ]
+        records: list[Record] = []
+        for first in range(0, len(weights), count):
+            own = tuple(weights[first : first + count])
+            if count == 3:  # A projection, and no biases before it.
+                own = (*own[:2], None, None, own[2])
+            records.append((self.kind, False, places[len(records) % 2], own))
+        return records
 
     def levels(self, weights: Tensors) -> list[list[Record]]:
         records, directions = self.records(weights), 1 + self.bidirectional
         return [records[first : first + directions] for first in range(0, len(records), directions)]
-
-    def weights(self, records: Sequence[tuple[Any, ...]]) -> list[Any]:
-        """The inverse of `records`."""
-        gather = _slots(self.bias, self.projected)[2]
-        return [array for record in records for array in gather(record)]
 
 
 class Steps(NamedTuple):
@@ -73,11 +69,14 @@ NO_STEPS = Steps()
 Run: TypeAlias = Callable[[Spec, Steps, Tensors], Tensors]
 """From a call to its outputs."""
 
-Tape: TypeAlias = Callable[[Sequence[Tensor | None], bool], Tensors]
-"""From the outputs' gradients and `input_grad` to the inputs', which lack x's without it."""
+Tape: TypeAlias = Callable[[Tensors, Sequence[Tensor | None], Sequence[bool]], list[Tensor | None]]
+"""From the inputs, the outputs' gradients and which inputs want one, to the inputs' gradients."""
 
-Kernels: TypeAlias = Callable[[Spec, Steps, Tensors, bool], tuple[Tensors, Tape | None]]
-"""From a call and `save` to its outputs and, with `save`, its tape."""
+
+def spread(chosen: Tensors, wanted: Sequence[bool]) -> list[Tensor | None]:
+    """From one tensor for each input that is wanted, to one or None for every input."""
+    remaining = iter(chosen)
+    return [next(remaining) if is_wanted else None for is_wanted in wanted]
 
 
 def spec_for(module: Any, batch_first: bool, given_states: int) -> Spec:
@@ -96,11 +95,3 @@ def spec_for(module: Any, batch_first: bool, given_states: int) -> Spec:
         recurrent_dropout,
         module.checkpoint or 0,
     )
-
-
-@cache
-def _slots(bias: bool, projected: bool) -> tuple[int, Any, Any]:
-    """How many weights a layer has, how to pick a record from them, and how to pick them back."""
-    filled = [slot for slot, has in enumerate((True, True, bias, bias, projected)) if has]
-    sources = [filled.index(slot) if slot in filled else -4 for slot in range(5)]
-    return len(filled), itemgetter(*sources, -3, -2, -1), itemgetter(*filled)

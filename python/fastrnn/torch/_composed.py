@@ -6,16 +6,19 @@ It is as slow as any loop in Python, and serves only forward mode and derivative
 from __future__ import annotations
 
 from collections.abc import Sequence
+from itertools import compress
 
 import torch
 from torch import Tensor
 from torch.nn.functional import linear
 
 from .._dropout import Dropout, scale_of
-from .._layers import B_IH, PLACE, W_IH, Record
-from .._stack import SECOND_HALF, state_widths
-from ._call import Spec, Steps, Tensors
+from .._layers import PLACE, WEIGHTS, Record, state_widths
+from .._stack import SECOND_HALF
+from ._call import Spec, Steps, Tensors, spread
 from ._packing import run_padded
+
+_ACTIVATIONS = {"tanh": torch.tanh, "relu": torch.relu}
 
 
 def forward(spec: Spec, steps: Steps, inputs: Tensors) -> list[Tensor]:
@@ -28,12 +31,20 @@ def forward(spec: Spec, steps: Steps, inputs: Tensors) -> list[Tensor]:
 
 
 def backward(
-    spec: Spec, steps: Steps, inputs: Tensors, doutputs: Sequence[Tensor | None], input_grad: bool
+    spec: Spec,
+    steps: Steps,
+    inputs: Tensors,
+    doutputs: Sequence[Tensor | None],
+    wanted: Sequence[bool],
 ) -> list[Tensor]:
-    """What a `Tape` gives."""
-    outputs, pull_back = torch.func.vjp(lambda given: forward(spec, steps, given), list(inputs))
-    (gradients,) = pull_back(zeros_for_none(doutputs, outputs))
-    return list(gradients if input_grad else gradients[1:])
+    """The gradients of the inputs that want one."""
+
+    def forward_from(chosen: Tensors) -> list[Tensor]:
+        pairs = zip(spread(chosen, wanted), inputs, strict=True)
+        return forward(spec, steps, [given if new is None else new for new, given in pairs])
+
+    outputs, pull_back = torch.func.vjp(forward_from, [*compress(inputs, wanted)])
+    return list(pull_back(zeros_for_none(doutputs, outputs))[0])
 
 
 def zeros_for_none(gradients: Sequence[Tensor | None], values: Tensors) -> list[Tensor]:
@@ -92,7 +103,8 @@ def _run_layer(
     if not len(x):
         return x.new_zeros(0, *state[0].shape), state
     order = -1 if record[PLACE] == SECOND_HALF else 1
-    sums, outputs = linear(x, record[W_IH], record[B_IH]).unbind(), []
+    w_ih, _, b_ih, *_ = *record[WEIGHTS], None
+    sums, outputs = linear(x, w_ih, b_ih).unbind(), []
     episode = (episodes * counts).amax(0) if episodes is not None and order < 0 else 0
     for t in range(len(x))[::order]:
         old = state
@@ -106,7 +118,8 @@ def _run_layer(
 
 
 def _step(record: Record, sums: Tensor, state: list[Tensor], factors: Tensor) -> list[Tensor]:
-    _, w_hh, _, b_hh, w_hr, kind, _, _ = record
+    kind, _, _, weights = record
+    _, w_hh, _, b_hh, w_hr, *_ = *weights, None, None, None
     carry = linear(state[0] * factors, w_hh, b_hh)
     if kind == "gru":
         (x_r, x_z, x_n), (h_r, h_z, h_n) = sums.chunk(3, -1), carry.chunk(3, -1)
@@ -117,4 +130,4 @@ def _step(record: Record, sums: Tensor, state: list[Tensor], factors: Tensor) ->
         c = f.sigmoid() * state[1] + i.sigmoid() * g.tanh()
         h = o.sigmoid() * c.tanh()
         return [h if w_hr is None else linear(h, w_hr), c]
-    return [torch.relu(sums + carry) if kind == "relu" else torch.tanh(sums + carry)]
+    return [_ACTIVATIONS[kind](sums + carry)]

@@ -9,8 +9,7 @@ import torch
 from torch import Tensor
 from torch.nn.utils.rnn import PackedSequence
 
-from .._call import refuse_lengths_with_mask
-from .._host import to_numpy
+from .._devices.host_arrays import to_numpy
 from .._layers import describe
 from ._autocast import run_autocast
 from ._call import Run, Steps, Tensors, spec_for
@@ -25,8 +24,6 @@ def run_tensor(
     rank = x.dim()
     if rank not in (2, 3):
         raise ValueError(f"input has shape {list(x.shape)}; expected it to be 2D or 3D")
-    if mask is not None:
-        refuse_lengths_with_mask(lengths)
     lengths = None if lengths is None else _as_tensor(lengths, "lengths", "cpu")
     mask = None if mask is None else _as_tensor(mask, "mask", x.device)
     reset = None if reset is None else _as_tensor(reset, "reset", x.device)

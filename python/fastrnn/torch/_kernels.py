@@ -9,52 +9,96 @@ from typing import Any, cast
 import torch
 from torch import Tensor
 
-from .._call import Arguments, Backend, States
+from .._call import Backend, States
 from .._chunks import ChunkedBackend
+from .._devices import backend_of
 from .._dropout import Dropout
-from .._layers import KIND, Bidirectional, cell_of
-from .._layout import layout_of
-from .._stack import Stack
-from .._weights import check_weights
-from ._bridges import Bridge, bridge_for
-from ._call import Spec, Steps, Tape, Tensors
+from .._layers import CELLS
+from ._call import Spec, Steps, Tape, Tensors, spread
 
 
 def forward(spec: Spec, steps: Steps, inputs: Tensors, save: bool) -> tuple[Tensors, Tape | None]:
-    x = inputs[0]
-    chunked = save and spec.checkpoint > 0
-    bridge = bridge_for(x.device, x.dtype, chunked)
-    backend = bridge.backend
-    if chunked:
-        backend = ChunkedBackend(backend, bridge.arrays, spec.checkpoint)
-    arguments = _arguments(bridge, spec, steps, inputs)
+    x, first_weight = inputs[0], 1 + spec.given_states
+    lengths, mask, reset, batch_sizes, seed = steps
+    backend: Any = backend_of(x)
+    if save and spec.checkpoint:
+        backend = _Checkpointed(ChunkedBackend(backend, spec.checkpoint), spec)
+    dropout = None
+    if seed is not None:
+        dropout = Dropout(spec.dropout, spec.recurrent_dropout, seed.item() if x.is_cpu else seed)
+    if batch_sizes is not None:
+        batch_sizes = batch_sizes.numpy()
+    records, state = spec.records(inputs[first_weight:]), inputs[1:first_weight]
     try:
-        y, _, finals, saved = backend.forward(arguments, spec.batch_first, True, save)
-    except ValueError:
-        _name_bad_weight(spec, inputs)
+        y, _, finals, saved = backend.forward_stacked(
+            (x, records, state, lengths, mask, reset, batch_sizes, dropout), spec.batch_first, save
+        )
+    except TypeError:
+        for weight in inputs[first_weight:]:
+            if weight.dtype is not x.dtype:  # torch.nn raises this class of error.
+                raise RuntimeError(
+                    f"a weight has type {weight.dtype}; expected {x.dtype}"
+                ) from None
         raise
-    tape = partial(_backward, spec, bridge, backend, saved) if save else None
-    return (bridge.tensor(y), *_stack_states(bridge, spec, finals)), tape
+    outputs = y, *finals
+    if finals[0].dtype is not x.dtype:  # A half type, whose states are wider.
+        outputs = tuple(output.to(x.dtype) for output in outputs)
+    return outputs, partial(_backward, spec, backend, saved) if save else None
 
 
 def _backward(
     spec: Spec,
-    bridge: Bridge,
     backend: Backend,
     saved: Any,
+    inputs: Tensors,
     doutputs: Sequence[Tensor | None],
-    input_grad: bool,
-) -> list[Tensor]:
-    dy, *dfinals = doutputs
-    if dy is not None:
-        dy = bridge.values(dy, spec.batch_first)
-    dstates = _unstack_states(bridge, dfinals)
-    dx, dinitial, dweights = backend.backward(saved, dy, dstates, input_grad)
-    gradients = [bridge.tensor(dx)] if input_grad else []
-    if spec.given_states:
-        gradients += _stack_states(bridge, spec, dinitial)
-    gradients += map(bridge.tensor, spec.weights(dweights))
+    wanted: Sequence[bool],
+) -> list[Tensor | None]:
+    first_weight = 1 + spec.given_states
+    state_wanted, weights_wanted = any(wanted[1:first_weight]), wanted[first_weight:]
+    dx, dstate, dweights = backend.backward(
+        saved,
+        spec.records(inputs[first_weight:]),
+        doutputs[0],
+        doutputs[1:],
+        (wanted[0], state_wanted, weights_wanted),
+    )
+    given = [gradient for layer in dweights for gradient in layer if gradient is not None]
+    gradients = [
+        dx,
+        *(dstate if state_wanted else [None] * spec.given_states),
+        *spread(given, weights_wanted),
+    ]
+    dtype = inputs[0].dtype
+    if dtype.itemsize == 2:
+        return [None if gradient is None else gradient.to(dtype) for gradient in gradients]
     return gradients
+
+
+class _Checkpointed:
+    """Runs in pieces take each layer's state by itself, where modules stack them."""
+
+    def __init__(self, chunked: ChunkedBackend, spec: Spec) -> None:
+        self._chunked, self._parts = chunked, CELLS[spec.kind].states
+
+    def forward_stacked(self, arguments: Any, batch_first: bool, save: bool) -> tuple[Any, ...]:
+        x, records, state, *steps = arguments
+        flat: Any = x, records, self._unstack(state), *steps
+        y, _, finals, saved = self._chunked.forward(flat, batch_first, True, save)
+        return y, None, self._stack(finals), saved
+
+    def backward(self, saved: Any, records: Any, dy: Any, dstate: Any, wanted: Any) -> Any:
+        dx, dinitial, dweights = self._chunked.backward(
+            saved, records, dy, self._unstack(dstate), wanted
+        )
+        return dx, self._stack(dinitial), dweights
+
+    def _unstack(self, parts: Sequence[Tensor | None]) -> States:
+        layers = max((len(part) for part in parts if part is not None), default=0)
+        return [None if part is None else part[i] for i in range(layers) for part in parts] or None
+
+    def _stack(self, flat: list[Tensor]) -> list[Tensor]:
+        return [torch.stack(flat[part :: self._parts]) for part in range(self._parts) if flat]
 
 
 def handle_for(tape: Tape | None, handle: Tensor) -> Tensor:
@@ -71,51 +115,3 @@ def handle_for(tape: Tape | None, handle: Tensor) -> Tensor:
 def tape_of(handle: Tensor, spec: Spec, steps: Sequence[Any], inputs: Tensors) -> Tape:
     tape = getattr(handle.untyped_storage(), "fastrnn_tape", None)
     return cast(Tape, tape or forward(spec, Steps(*steps), inputs, True)[1])
-
-
-def _arguments(bridge: Bridge, spec: Spec, steps: Steps, inputs: Tensors) -> Arguments:
-    x, state, weights = spec.split(inputs)
-    lengths, mask, reset, batch_sizes, seed = steps
-    if batch_sizes is not None:
-        batch_sizes = batch_sizes.contiguous().numpy()
-    elif lengths is not None or mask is not None or reset is not None:
-        layout, arrays = layout_of(x.shape, x.shape[-1], spec.batch_first), bridge.arrays
-        lengths = None if lengths is None else layout.read_lengths(lengths, arrays)
-        mask = None if mask is None else layout.read_flags(mask, arrays, "mask")
-        reset = None if reset is None else layout.read_flags(reset, arrays, "reset")
-    return (
-        bridge.values(x, spec.batch_first),
-        spec.records([*map(bridge.values, weights)]),
-        _unstack_states(bridge, state) if state else None,
-        lengths,
-        mask,
-        reset,
-        batch_sizes,
-        None if seed is None else Dropout(spec.dropout, spec.recurrent_dropout, bridge.seed(seed)),
-    )
-
-
-def _unstack_states(bridge: Bridge, parts: Sequence[Tensor | None]) -> States:
-    """From h, or h and c, of shape [layers, B, H] to the backend's order."""
-    states: States = None
-    for index, part in enumerate(parts):
-        if part is not None:
-            states = states or [None] * (len(parts) * part.shape[0])
-            states[index :: len(parts)] = bridge.states(part)
-    return states
-
-
-def _stack_states(bridge: Bridge, spec: Spec, states: list[Any]) -> list[Tensor]:
-    if spec.kind == "lstm":
-        return [bridge.stacked(states[0::2]), bridge.stacked(states[1::2])]
-    return [bridge.stacked(states)]
-
-
-def _name_bad_weight(spec: Spec, inputs: Tensors) -> None:
-    """The kernels refuse a weight of the wrong shape or device, but do not say why."""
-    levels = [
-        [cell_of(record[:KIND], spec.kind, False) for record in level]
-        for level in spec.levels(spec.split(inputs)[2])
-    ]
-    with torch.no_grad():
-        check_weights(Stack([Bidirectional(*two) if two[1:] else two[0] for two in levels]))

@@ -14,7 +14,7 @@ from .._dropout import read_probability
 from .._layers import describe
 from . import _autograd, _onnx
 from ._call import Run
-from ._direct import run_directly
+from ._classes import restore_module
 from ._forward import run_packed, run_tensor
 from ._internals import is_plain_eager, let_compile_trace
 
@@ -64,9 +64,8 @@ class Fused(nn.RNNBase):  # type: ignore[misc]
                 two axes.
             reset: Shaped as `mask`: true where a new episode starts from a zero state.
         """
-        is_usual = type(input) is Tensor and mask is None and reset is None and is_plain_eager()
-        if is_usual and (direct := run_directly(self, input, hx, lengths)):
-            return direct
+        if type(input) is Tensor and is_plain_eager() and _has_kernels(input):
+            return run_tensor(self, _autograd.run, input, hx, lengths, mask, reset)
         packed = isinstance(input, PackedSequence)
         x = input.data if packed else input
         if not isinstance(x, Tensor):
@@ -83,7 +82,7 @@ class Fused(nn.RNNBase):  # type: ignore[misc]
         may_be_onnx = not packed if tracing else torch.compiler.is_exporting()
         if may_be_onnx and _onnx.is_exporting():
             run, tracing = _onnx.run, False
-        if tracing or x.dtype.is_complex or not (x.is_cpu or x.is_cuda or x.is_meta):
+        if tracing or not _has_kernels(x):
             where = "TorchScript" if tracing else f"{x.dtype} on {x.device}"
             _refuse_additions(self, where, lengths=lengths, mask=mask, reset=reset)
             outcome = super().forward(input, hx)
@@ -103,25 +102,33 @@ class Fused(nn.RNNBase):  # type: ignore[misc]
 
     def __prepare_scriptable__(self) -> nn.Module:
         """torch.jit.script gets torch.nn's module, with the same parameters."""
-        from ._accelerate import restore
-
-        return restore(copy.copy(self))
+        return restore_module(copy.copy(self))
 
 
 class RNN(Fused, nn.RNN):  # type: ignore[misc]
     """torch.nn.RNN, with `recurrent_dropout=` and `checkpoint=`."""
 
+    _original = nn.RNN
+
 
 class GRU(Fused, nn.GRU):  # type: ignore[misc]
     """torch.nn.GRU, with `recurrent_dropout=` and `checkpoint=`."""
+
+    _original = nn.GRU
 
 
 class LSTM(Fused, nn.LSTM):  # type: ignore[misc]
     """torch.nn.LSTM, with `recurrent_dropout=` and `checkpoint=`."""
 
+    _original = nn.LSTM
+
 
 RNN.__module__ = GRU.__module__ = LSTM.__module__ = __package__  # The name that pickles record.
 let_compile_trace(Fused)
+
+
+def _has_kernels(x: Tensor) -> bool:
+    return bool((x.is_cpu or x.is_cuda or x.is_meta) and not x.dtype.is_complex)
 
 
 def _refuse_additions(module: Fused, where: str, **given: Any) -> None:

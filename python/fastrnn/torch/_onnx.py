@@ -8,7 +8,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from .._layers import W_HH
+from .._layers import WEIGHTS
 from ._call import Spec, Steps, Tensors
 
 # As PyTorch does for its own modules: what is read into Python here holds for every T and B.
@@ -64,11 +64,13 @@ def _node(
     spec: Spec, records: list[Any], x: Tensor, lengths: Tensor | None, state: Tensors
 ) -> Tensors:
     name, gates = _NODES[spec.kind]
-    directions, units = len(records), int(records[0][W_HH].shape[1])
+    directions, units = len(records), int(records[0][WEIGHTS][1].shape[1])
 
     def joined(slot: int) -> Tensor:
         rows = [slice(gate * units, (gate + 1) * units) for gate in gates]
-        return torch.stack([torch.cat([record[slot][r] for r in rows]) for record in records])
+        return torch.stack(
+            [torch.cat([record[WEIGHTS][slot][r] for r in rows]) for record in records]
+        )
 
     attributes: dict[str, Any] = {
         "hidden_size": units,

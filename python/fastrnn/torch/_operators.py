@@ -3,12 +3,13 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from typing import Any
+from itertools import compress
+from typing import Any, cast
 
 import torch
 from torch import Tensor
 
-from .._stack import state_widths
+from .._layers import state_widths
 from . import _kernels
 from ._call import Spec, Steps, Tensors
 from ._internals import expects_tangents, is_absent
@@ -52,18 +53,20 @@ def _forward_shapes(inputs: Tensors, save: bool, *fields: Any) -> list[Tensor]:
 
 
 def _backward(
-    inputs: Tensors, handle: Tensor, doutputs: list[Tensor | None], input_grad: bool, *fields: Any
+    inputs: Tensors, handle: Tensor, doutputs: list[Tensor | None], wanted: list[bool], *fields: Any
 ) -> list[Tensor]:
+    """The gradients of the inputs that want one."""
     spec, steps = read_call(fields)
     tape = _kernels.tape_of(handle, spec, steps, inputs)
     doutputs = [None if is_absent(gradient) else gradient for gradient in doutputs]
-    return [part.contiguous() for part in tape(doutputs, input_grad)]
+    gradients = tape(inputs, doutputs, wanted)
+    return [cast(Tensor, part).contiguous() for part in compress(gradients, wanted)]
 
 
 def _backward_shapes(
-    inputs: Tensors, handle: Tensor, doutputs: list[Tensor | None], input_grad: bool, *fields: Any
+    inputs: Tensors, handle: Tensor, doutputs: list[Tensor | None], wanted: list[bool], *fields: Any
 ) -> list[Tensor]:
-    return [tensor.new_empty(tensor.shape) for tensor in inputs[not input_grad :]]
+    return [tensor.new_empty(tensor.shape) for tensor in compress(inputs, wanted)]
 
 
 def _define(
@@ -83,7 +86,7 @@ def _define(
 forward = _define("forward", "Tensor[] inputs, bool save", _forward, _forward_shapes)
 backward = _define(
     "backward",
-    "Tensor[] inputs, Tensor handle, Tensor?[] doutputs, bool input_grad",
+    "Tensor[] inputs, Tensor handle, Tensor?[] doutputs, bool[] wanted",
     _backward,
     _backward_shapes,
 )

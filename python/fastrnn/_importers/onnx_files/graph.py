@@ -17,7 +17,7 @@ import onnx.inliner
 from google.protobuf.message import DecodeError
 from onnx.reference import ReferenceEvaluator
 
-from ..._arrays import NumPyArray
+from ..._devices.arrays import NumPyArray
 from ..._layers import describe
 
 _STANDARD_DOMAINS = ("", "ai.onnx")

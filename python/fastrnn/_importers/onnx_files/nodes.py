@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from ..._arrays import NumPyArray
+from ..._devices.arrays import NumPyArray
 from ..._layers import Bidirectional, Cell, Kind, Layer, cell_of
 from ..common import ELMAN_GATES, check_shape, refusal, reorder_gates
 from .graph import Graph, attributes_of, operator_of
@@ -61,8 +61,8 @@ class _Node:
         cells: list[Cell] = []
         for index, kind in enumerate(self.kinds()):
             arrays = [w[index], r[index], *([] if b is None else np.split(b[index], 2))]
-            padded = [reorder_gates(array, order) for array in arrays] + [None] * (5 - len(arrays))
-            cells.append(cell_of(tuple(padded), kind, reverse=self.direction == "reverse"))
+            reordered = tuple(reorder_gates(array, order) for array in arrays)
+            cells.append(cell_of(reordered, kind, reverse=self.direction == "reverse"))
         return Bidirectional(*cells) if count == 2 else cells[0]
 
     def check_options(self) -> None:

@@ -15,7 +15,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from ..._arrays import NumPyArray
+from ..._devices.arrays import NumPyArray
 from ..._layers import Bidirectional, Cell, Layer, cell_of
 from ..common import refusal
 from .graph import Graph, attributes_of, operator_of
@@ -129,7 +129,7 @@ def _direction_of(graph: Graph, sums: str, by_time: dict[int, _Step]) -> _Direct
     else:
         return None
     kind = ELMAN_KINDS[steps[0].activation.op_type.lower()]
-    cell = cell_of((ih.matrix.T, hh.matrix.T, ih.bias, hh.bias, None), kind, reverse)
+    cell = cell_of((ih.matrix.T, hh.matrix.T, ih.bias, hh.bias), kind, reverse)
     name = steps[0].activation.name or outputs[0]
     in_input_order = outputs[::-1] if reverse else outputs
     return _Direction(name, ih.operand, cell, hh.matrix.shape[1], in_input_order, state)

@@ -1,0 +1,114 @@
+// Views the arrays of one library, device and type. Whatever the kernels cannot read as it is goes
+// back to Python, to be converted or explained: see `Arrays` in python/fastrnn/_devices/arrays.py.
+#pragma once
+
+#include <pybind11/numpy.h>
+#include <pybind11/stl.h>
+
+#include <optional>
+#include <string>
+#include <tuple>
+
+#include "bindings/tensors.h"
+#include "core/refusal.h"
+
+namespace fastrnn {
+
+using NumPy = py::detail::npy_api;
+
+inline bool is_numpy(py::handle object) {
+  return Py_TYPE(object.ptr()) == NumPy::get().PyArray_Type_;
+}
+
+inline int numpy_number_of(Type type) {
+  constexpr int kHalf = 23, kNone = -1;
+  constexpr int kNumbers[] = {
+      NumPy::NPY_FLOAT_, NumPy::NPY_DOUBLE_, kHalf, kNone, NumPy::NPY_INT64_,
+      NumPy::NPY_BOOL_,  NumPy::NPY_UINT8_};
+  return kNumbers[static_cast<int>(type)];
+}
+
+// What an array is for, which decides its type.
+enum class Role { weight, values, state, flags, integers };
+constexpr const char* kRoleNames[] = {"weight", "values", "state", "flags", "integers"};
+
+struct Library {
+  Library(py::object given, bool (*reads)(const Array&))
+      : arrays(std::move(given)),
+        array_class(arrays.attr("array_class")),
+        empty(arrays.attr("empty")),
+        capsule(arrays.attr("capsule")),
+        type(type_named(arrays.attr("value_type").cast<std::string>())),
+        rounds(arrays.attr("rounds").cast<bool>()),
+        torch(PyTorch::of(array_class)),
+        reads(reads) {
+    std::tie(device_type, device_index) = arrays.attr("dlpack_device").cast<std::pair<int, int>>();
+  }
+
+  static Type type_named(const std::string& name) {
+    const auto found = std::find(std::begin(kTypeNames), std::end(kTypeNames), name);
+    require(found != std::end(kTypeNames), "value_type");
+    return static_cast<Type>(found - std::begin(kTypeNames));
+  }
+
+  bool on_host() const { return device_type == DlTensor::kCpu; }
+
+  // Nothing, unless the object is an array of this type on the host or on the library's device.
+  std::optional<Array> view(py::handle object, Type wanted) const {
+    if (is_numpy(object)) return view_numpy(object, wanted);
+    if (!capsule.is_none() && py::isinstance(object, array_class)) {
+      const py::object exported = capsule(object);
+      const void* const tensor = PyCapsule_GetPointer(exported.ptr(), DlTensor::kCapsuleName);
+      if (!tensor) throw py::error_already_set();
+      return view_dlpack(*static_cast<const DlTensor*>(tensor), wanted);
+    }
+    const PyTorch* const of_object = PyTorch::of(py::type::handle_of(object));
+    DlTensor tensor;
+    if (!of_object || !of_object->describe(object, tensor)) return {};
+    return view_dlpack(tensor, wanted);
+  }
+
+  py::object arrays, array_class, empty;
+  py::object capsule;  // Exports an array as DLPack. None if there is a quicker way.
+  Type type;
+  bool rounds;           // Whether the layers' own type is narrower than that.
+  const PyTorch* torch;  // Null for another library.
+  bool (*reads)(const Array&);
+  int device_type, device_index;
+
+ private:
+  static std::optional<Array> view_numpy(py::handle object, Type wanted) {
+    const auto* const given = py::detail::array_proxy(object.ptr());
+    const auto* const element = py::detail::array_descriptor_proxy(given->descr);
+    if (element->type_num != numpy_number_of(wanted) || element->byteorder == '>' ||
+        !(given->flags & NumPy::NPY_ARRAY_ALIGNED_) || given->nd > Sizes::kMostAxes)
+      return {};
+    Array array{.is_given = true, .data = given->data};
+    for (int axis = 0; axis < given->nd; ++axis) {
+      array.shape.append(given->dimensions[axis]);
+      array.strides.append(given->strides[axis] / bytes_of(wanted));
+    }
+    return array;
+  }
+
+  std::optional<Array> view_dlpack(const DlTensor& given, Type wanted) const {
+    const int where = given.device_type == DlTensor::kPinned    ? DlTensor::kCpu
+                      : given.device_type == DlTensor::kManaged ? DlTensor::kCuda
+                                                                : given.device_type;
+    const bool is_ours = where == device_type && given.device_index == device_index;
+    Array array{.is_given = true,
+                .on_host = where == DlTensor::kCpu,
+                .data = given.data ? given.data + given.byte_offset : nullptr};
+    if (!(is_ours || array.on_host) || !given.holds(wanted) || given.rank > Sizes::kMostAxes ||
+        reinterpret_cast<std::uintptr_t>(array.data) % bytes_of(wanted) != 0)
+      return {};
+    for (int axis = 0; axis < given.rank; ++axis) {
+      array.shape.append(given.shape[axis]);
+      if (given.strides) array.strides.append(given.strides[axis]);
+    }
+    if (!given.strides) array.strides = array.shape.dense_strides();
+    return array;
+  }
+};
+
+}  // namespace fastrnn

@@ -1,0 +1,171 @@
+// Turns one call's Python objects into the core's views, and keeps them alive while it runs.
+// The tuples are those of python/fastrnn/_layers.py and _call.py.
+#pragma once
+
+#include <pybind11/stl.h>
+
+#include <span>
+
+#include "bindings/library.h"
+#include "core/model.h"
+#include "core/problem.h"
+
+namespace fastrnn {
+
+class Reader {
+ public:
+  // With `shapes_only`, arrays other than integers may have any type, and are not converted.
+  explicit Reader(const Library& library, bool shapes_only = false)
+      : library_(library), shapes_only_(shapes_only) {}
+
+  Array array(py::handle object, Role role, Name name) {
+    return object.is_none() ? Array{} : required(object, role, name);
+  }
+
+  Array required(py::handle object, Role role, Name name) {
+    if (shapes_only_ && role != Role::integers) return shape_of(object, name);
+    if (role != Role::weight || is_own_weight(object)) {
+      if (const std::optional<Array> array = view(object, role)) return *array;
+    }
+    const std::optional<Array> array =
+        view(kept_.emplace_back(library_.arrays.attr("convert")(
+                 object, kRoleNames[static_cast<int>(role)], name.argument, name.index)),
+             role);
+    if (!array) refuse_axes(kept_.back(), name);
+    return *array;
+  }
+
+  States states(py::handle object, const char* argument) {
+    if (object.is_none()) return {};
+    const Items items = items_of(object, kAnySize, argument);
+    States states(items.size());
+    for (Index i = 0; i < Index(items.size()); ++i)
+      states[i] = array(items[i], Role::state, {argument, i});
+    return states;
+  }
+
+  Model model(py::handle records) {
+    const Items items = items_of(records, kAnySize, "layers");
+    std::vector<GivenLayer> layers(items.size());
+    for (Index i = 0; i < Index(items.size()); ++i) {
+      const Items record = items_of(items[i], 4, "layers");
+      GivenLayer& layer = layers[i];
+      layer.kind = kind_named(record[0]);
+      layer.reverse = py::bool_(py::reinterpret_borrow<py::object>(record[1]));
+      layer.place = place_numbered(record[2]);
+      const Items weights = items_of(record[3], kAnySize, "layers");
+      require(weights.size() <= kMostWeights, "layers");
+      for (std::size_t k = 0; k < weights.size(); ++k) {
+        if (k <= kWHh || weights[k] != Py_None)
+          layer.weights[k] = required(weights[k], Role::weight, {kWeightNames[k], i});
+      }
+    }
+    return Model(library_.type, std::move(layers));
+  }
+
+  // All of the `Arguments` tuple but its weights, which are returned.
+  py::handle arguments(py::handle tuple, Arguments& arguments) {
+    const Items items = items_of(tuple, 8, "arguments");
+    arguments.x = required(items[0], Role::values, {"x"});
+    arguments.states = states(items[2], "state");
+    arguments.lengths = array(items[3], Role::integers, {"lengths"});
+    arguments.mask = array(items[4], Role::flags, {"mask"});
+    arguments.reset = array(items[5], Role::flags, {"reset"});
+    arguments.batch_sizes = array(items[6], Role::integers, {"batch_sizes"});
+    if (items[7] != Py_None) read_dropout(items_of(items[7], 5, "dropout"), arguments);
+    return items[1];
+  }
+
+  // For an array that is written where it is, and so cannot be converted.
+  Array writable(py::handle object, Role role, const char* argument) {
+    const std::optional<Array> array = view(object, role);
+    require(array && py::isinstance<py::array>(object) &&
+                py::reinterpret_borrow<py::array>(object).writeable(),
+            argument);
+    return *array;
+  }
+
+ private:
+  using Items = std::span<PyObject* const>;
+  static constexpr Index kAnySize = -1;
+
+  // A list is frozen, since another thread may change it while the GIL is released.
+  Items items_of(py::handle object, Index size, const char* argument) {
+    if (PyList_Check(object.ptr()))
+      object = kept_.emplace_back(py::tuple(py::reinterpret_borrow<py::object>(object)));
+    require(PyTuple_Check(object.ptr()) && (size == kAnySize || size == Py_SIZE(object.ptr())),
+            argument);
+    return {PySequence_Fast_ITEMS(object.ptr()), std::size_t(Py_SIZE(object.ptr()))};
+  }
+
+  // Layers of mixed libraries or types are an error, which the conversion names.
+  bool is_own_weight(py::handle object) const {
+    const py::handle kind = py::type::handle_of(object);
+    return !library_.rounds &&
+           (kind.is(library_.array_class) || (library_.torch && PyTorch::of(kind)));
+  }
+
+  std::optional<Array> view(py::handle object, Role role) {
+    const Type types[] = {library_.type, library_.type, sum_type(library_.type), Type::boolean,
+                          Type::int64};
+    const std::optional<Array> array = library_.view(object, types[static_cast<int>(role)]);
+    if (!array || (role != Role::integers && array->on_host != library_.on_host())) return {};
+    if (!array->shape.has_zero() && !(array->data && library_.reads(*array))) return {};
+    const PyTorch* const torch =
+        is_numpy(object) ? nullptr : PyTorch::of(py::type::handle_of(object));
+    if (!torch || role == Role::flags || role == Role::integers) return array;
+    if (!is_recording_) is_recording_ = torch->is_recording();
+    if (torch->is_negated(object) || (*is_recording_ && torch->requires_grad(object))) return {};
+    return array;
+  }
+
+  static Array shape_of(py::handle object, Name name) {
+    Array array{.is_given = true};
+    const auto shape = object.attr("shape").cast<std::vector<Index>>();
+    if (shape.size() > Sizes::kMostAxes) refuse_axes(object, name);
+    for (const Index size : shape) array.shape.append(size);
+    return array;
+  }
+
+  [[noreturn]] static void refuse_axes(py::handle object, Name name) {
+    const py::list shape = object.attr("shape");
+    require(shape.size() > Sizes::kMostAxes, name.argument);
+    throw Refusal(name, " has shape " + std::string(py::str(shape)) + "; expected fewer axes");
+  }
+
+  void read_dropout(Items fields, Arguments& arguments) {
+    const py::handle seed = fields[2];
+    const bool is_number = PyLong_Check(seed.ptr());
+    arguments.dropout = {py::cast<double>(fields[0]), py::cast<double>(fields[1]),
+                         is_number ? std::uint64_t(seed.cast<std::int64_t>()) : 0,
+                         py::cast<std::int64_t>(fields[3]), py::cast<int>(fields[4])};
+    if (is_number) return;
+    arguments.seed = array(seed, Role::integers, {"seed"});
+    require(arguments.seed.shape == Sizes{1}, "seed");
+    if (arguments.seed.on_host)
+      arguments.dropout.seed = *static_cast<std::uint64_t*>(std::exchange(arguments.seed, {}).data);
+  }
+
+  static Kind kind_named(py::handle name) {
+    for (std::size_t kind = 0; PyUnicode_Check(name.ptr()) && kind < std::size(kKindNames);
+         ++kind) {
+      if (PyUnicode_CompareWithASCIIString(name.ptr(), kKindNames[kind]) == 0) return Kind(kind);
+    }
+    throw Refusal({"kind"}, " is " + std::string(py::repr(name)) + "; expected that of a cell");
+  }
+
+  static Network::Place place_numbered(py::handle number) {
+    int overflow;
+    const long place =
+        PyLong_CheckExact(number.ptr()) ? PyLong_AsLongAndOverflow(number.ptr(), &overflow) : -1;
+    require(place >= 0 && place <= long(Network::Place::second_half), "place");
+    return Network::Place(place);
+  }
+
+  const Library& library_;
+  bool shapes_only_;
+  std::optional<bool> is_recording_;  // Whether autograd is, once a tensor has turned up.
+  std::vector<py::object> kept_;
+};
+
+}  // namespace fastrnn

@@ -1,0 +1,69 @@
+// The arrays of one pass, checked and typed, as the engines of both devices take them.
+// S is the type of values: weights, x, y and their gradients.
+#pragma once
+
+#include <vector>
+
+#include "core/model.h"
+
+namespace fastrnn {
+
+// A layer's arrays, or their gradients. An empty gradient is not wanted.
+template <class S>
+struct Weights {
+  Weights() = default;
+  explicit Weights(const WeightArrays& arrays)
+      : w_ih(arrays[kWIh].matrix<S>()),
+        w_hh(arrays[kWHh].matrix<S>()),
+        w_hr(arrays[kWHr].matrix<S>()),
+        b_ih(static_cast<S*>(arrays[kBIh].data)),
+        b_hh(static_cast<S*>(arrays[kBHh].data)) {}
+
+  Matrix<S> w_ih, w_hh, w_hr;
+  S *b_ih = nullptr, *b_hh = nullptr;
+};
+
+// A layer's state, or its gradient.
+template <class T>
+struct State {
+  Matrix<T> h, c;
+};
+
+// A result over time, and its memory if that is a Buffer.
+template <class S>
+struct Result {
+  Sequences<S> values{};
+  const Buffer* memory = nullptr;
+};
+
+template <class S>
+struct ForwardCall {
+  struct LayerArrays {
+    Weights<const S> weights;
+    State<const Sum<S>> initial;
+    State<Sum<S>> final;
+  };
+
+  Sequences<const S> x;
+  Result<S> y;
+  Matrix<S> last;
+  const void* packed;        // The model's.
+  const std::int64_t* seed;  // Null if the problem has it.
+  std::vector<LayerArrays> layers = {};
+};
+
+template <class S>
+struct BackwardCall {
+  struct LayerArrays {
+    Weights<const S> weights;
+    Weights<S> gradients;
+    State<const Sum<S>> final_gradient;
+    State<Sum<S>> initial_gradient;
+  };
+
+  Sequences<const S> dy;
+  Result<S> dx;
+  std::vector<LayerArrays> layers = {};
+};
+
+}  // namespace fastrnn

@@ -1,0 +1,71 @@
+// The CPU, as core/passes.h uses it.
+#pragma once
+
+#include "core/passes.h"
+#include "cpu/kernels.h"
+
+namespace fastrnn {
+
+// The hardware as the planner is to see it. Threads are counted at each call.
+struct Cpu {
+  using Job = fastrnn::Job;
+  using Host = fastrnn::Host;
+
+  // Only the last axis has to be contiguous.
+  static bool reads(const Array& array) {
+    return array.shape.rank() == 0 || array.strides.back() == 1 || array.shape.back() == 1;
+  }
+
+  template <class Body>
+  static void with_type(Type type, Body body) {
+    require(type == Type::float32 || type == Type::float64, "type");
+    type == Type::float32 ? body(float{}) : body(double{});
+  }
+
+  Isa allowed_isa() const { return overrides.isa.value_or(isa); }
+
+  Job plan(const Model& model, const Arguments& arguments, int threads = thread_limit()) const;
+
+  template <class T>
+  void forward(Job& job, ForwardCall<T> call, const Arguments&, Host& host) const {
+    call.x.step_rows = call.y.values.step_rows = job.schedule.step_rows();
+    run(job, host, [&](const Interrupted& interrupted) {
+      kernels<T>(job.plan.isa).forward(job, call, interrupted);
+    });
+    // `last` is the top level's final states, side by side.
+    for (std::size_t i = 0; call.last && i < call.layers.size(); ++i) {
+      const Layer& layer = job.network.layers()[i];
+      for (Index row = 0; layer.level + 1 == job.network.levels() && row < job.sequences; ++row)
+        std::copy_n(call.layers[i].final.h[row], layer.outputs, call.last[row] + layer.column);
+    }
+  }
+
+  template <class T>
+  void backward(const Job& job, BackwardCall<T> call, Host& host) const {
+    call.dy.step_rows = call.dx.values.step_rows = job.schedule.step_rows();
+    run(job, host, [&](const Interrupted& interrupted) {
+      kernels<T>(job.plan.isa).backward(job, call, interrupted);
+    });
+  }
+
+  // A plain copy of the weights, which both passes can read.
+  std::shared_ptr<const Model> snapshot(const Model& model, Host& host) const;
+
+  // A copy in the form that the forward pass reads fastest.
+  std::shared_ptr<const Model> prepare(const Model& model, Host& host) const;
+
+  Isa isa;
+  Index l2_bytes;
+  Overrides overrides;
+
+ private:
+  // Beside a busy Python thread, getting the GIL back would take far longer than a brief job.
+  template <class Work>
+  static void run(const Job& job, Host& host, Work work) {
+    if (job.plan.brief) return work(Interrupted());
+    host.run_long(
+        [&](const Interrupted& asked) { work(job.interruptible ? asked : Interrupted()); });
+  }
+};
+
+}  // namespace fastrnn

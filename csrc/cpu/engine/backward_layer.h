@@ -1,0 +1,186 @@
+// One thread's part in one layer's backward recurrence, and in the gradients of its weights.
+#pragma once
+
+#include <functional>
+
+#include "cpu/engine/backward_weights.h"
+#include "cpu/engine/driver.h"
+#include "cpu/engine/pointwise.h"
+#include "cpu/engine/tape.h"
+#include "cpu/engine/weight_sums.h"
+
+namespace fastrnn::FASTRNN_ISA {
+
+template <class T>
+class BackwardLayer {
+ public:
+  BackwardLayer(const Cursor<T>& at, Index index, const Tape<T>& tape,
+                const BackwardWeights<T>& weights)
+      : at_(at),
+        layer_(at.job.network.layers()[index]),
+        weights_(weights),
+        tape_(tape),
+        saved_(tape.layers[index]),
+        rows_(at.rows_of(index)),
+        units_(at.share(layer_.units)),
+        outputs_(at.share(layer_.outputs)) {}
+
+  // The carry of a run is the gradient of its h.
+  void start(const State<const T>& final_gradient) const {
+    at_.draw_recurrent_dropout(layer_, rows_.factors);
+    for (Index i = 0; i < at_.group.size; ++i) {
+      const Run& run = at_.group.runs[i];
+      const bool leaves = run.leaves(layer_.reverse);
+      start_row(rows_.carry[i], state_of(run, final_gradient.h, leaves), outputs_);
+      if (rows_.memory) start_row(rows_.memory[i], state_of(run, final_gradient.c, leaves), units_);
+    }
+  }
+
+  void finish(const State<T>& initial_gradient) const {
+    if (!initial_gradient.h) return;
+    if (layer_.cell.memory == Memory::h)
+      combine_rows(rows_.carry, rows_.carry, rows_.memory, at_.group.size, units_, std::plus());
+    for (Index i = 0; i < at_.group.size; ++i) {
+      const Run& run = at_.group.runs[i];
+      if (!run.enters(layer_.reverse)) continue;
+      const bool applies = run.takes_state(layer_.reverse);
+      copy_row(initial_gradient.h[run.sequence], applies ? rows_.carry[i] : nullptr, outputs_);
+      if (layer_.has_c())
+        copy_row(initial_gradient.c[run.sequence], applies ? rows_.memory[i] : nullptr, units_);
+    }
+  }
+
+  // Turns the gradient of the block's output into that of its recurrent sums.
+  void run_recurrence(bool wants_initial_gradient) const {
+    const Matrix<T> gradient = at_.above(layer_), dsums = at_.sums(layer_);
+    const Matrix<const T> kept = layer_.cell.kept ? saved_.rows.kept.from(first_row()) : output();
+    const Pointwise<T> cell = pointwise<T>(layer_.kind);
+    BackwardRows<T> rows{.more_dh = rows_.carry,
+                         .dgated = rows_.inner,
+                         .dmemory = rows_.memory,
+                         .width = layer_.units,
+                         .units = units_};
+    for (const Step& step : at_.block()) {
+      rows.dh = gradient.from(step.row), rows.kept = kept.from(step.row);
+      rows.result = dsums.from(step.row), rows.rows = step.runs;
+      layer_.has_inner_product() ? step_with_inner_product(cell, rows, step) : cell.backward(rows);
+      at_.exchange(rows.result, step.runs, layer_.units, layer_.sum_gradients())
+          .complete_and_multiply(
+              {.a = rows.result,
+               .c = rows_.carry,
+               .rows = wants_initial_gradient || step.next_runs > 0 ? step.runs : 0,
+               .depth = layer_.sums_from_h(),
+               .columns = outputs_,
+               .prefetcher = at_.scratch.prefetcher,
+               .right_to_left = step.is_odd()},
+              weights_.w_hh);
+      if (rows_.factors)
+        combine_rows(rows_.carry, rows_.carry, rows_.factors, step.runs, outputs_,
+                     std::multiplies());
+    }
+  }
+
+  // Leaves the gradient of the input's sums in the block. `operand` is scratch memory.
+  void add_weight_gradients(const WeightSums<T>& totals, bool first, Panels<T> operand) const {
+    const Matrix<T> dsums = at_.sums(layer_);
+    const Index rows = at_.block().rows;
+    const auto block = [&](Matrix<const T> gradients, Index first_sum, Index sums) {
+      const Range share = at_.share(sums);
+      return SumsBlock<T>{gradients,
+                          rows,
+                          {first_sum + share.begin, first_sum + share.end},
+                          first,
+                          at_.scratch.prefetcher};
+    };
+    if (totals.bias) totals.bias.add(block(dsums, 0, layer_.sum_gradients() * layer_.units));
+    if (totals.w_hh) {
+      const Range carried = pack_previous_states(operand);
+      SumsBlock<T> from_h = block(dsums.from(carried.begin), 0, layer_.sums_from_h());
+      from_h.rows = carried.size();
+      totals.w_hh.add(from_h, operand.from(carried.begin));
+    }
+    if (layer_.has_inner_product() && (layer_.projects ? totals.w_hr : totals.w_hh)) {
+      pack(operand, Matrix<const T>(saved_.rows.operands.from(first_row())), rows,
+           whole_vectors(layer_.units));
+      layer_.projects ? totals.w_hr.add(block(at_.above(layer_), 0, layer_.outputs), operand)
+                      : totals.w_hh.add(block(dsums, layer_.sums_from_h(), layer_.units), operand);
+    }
+    if (layer_.cell.scales_last_sum) {
+      copy_rows(dsums.from(0, layer_.sums() - layer_.units), dsums.from(0, layer_.sums()),
+                at_.all_rows(), {0, layer_.units});
+    }
+    if (!totals.w_ih) return;
+    const Matrix<const T> input = tape_.levels[layer_.level].from(first_row());
+    pack(operand, at_.drop(layer_, input, {0, layer_.inputs}), rows, whole_vectors(layer_.inputs));
+    totals.w_ih.add(block(dsums, 0, layer_.sums()), operand);
+  }
+
+ private:
+  void step_with_inner_product(const Pointwise<T>& cell, BackwardRows<T> rows,
+                               const Step& step) const {
+    BackwardRows<T> to_operand = rows;
+    to_operand.result = layer_.projects ? at_.above(layer_).from(step.row) : rows_.operand;
+    const Matrix<T> operand = to_operand.result;
+    layer_.projects ? combine_rows(operand, operand, rows_.carry, step.runs, outputs_, std::plus())
+                    : cell.candidate_gradient(to_operand);
+    at_.exchange(operand, step.runs, layer_.outputs)
+        .complete_and_multiply(
+            {.a = operand,
+             .c = rows_.inner,
+             .rows = step.runs,
+             .depth = layer_.outputs,
+             .columns = units_,
+             .prefetcher = at_.scratch.prefetcher,
+             .right_to_left = step.is_odd()},
+            layer_.projects ? weights_.w_hr : weights_.w_hh.from(layer_.sums_from_h()));
+    if (layer_.projects) {
+      rows.dh = rows_.inner, rows.more_dh = {};
+    } else if (rows_.factors) {
+      combine_rows(rows_.inner, rows_.inner, rows_.factors, step.runs, units_, std::multiplies());
+    }
+    cell.backward(rows);
+  }
+
+  // The tape may be read past the end of a row: the extra columns of the product are dropped.
+  static Range whole_vectors(Index columns) { return {0, round_up(columns, kLanes<T>)}; }
+
+  // The forward pass came to a row from the step that this walk visits next, or started there.
+  // Returns the rows that matter: all but those of a first step from zero states.
+  Range pack_previous_states(Panels<T> operand) const {
+    const Range columns = whole_vectors(layer_.outputs);
+    const auto pack_runs = [&](const Step& step, Index first, Index runs, Matrix<const T> h) {
+      if (h && rows_.factors) {
+        combine_rows(rows_.dropped, h, rows_.factors.from(first), runs, columns, std::multiplies());
+        h = rows_.dropped;
+      }
+      pack(operand.from(step.row + first), h, runs, columns);
+    };
+    for (const Step& step : at_.block()) {
+      if (step.next_runs == 0 && !saved_.initial_h)
+        return layer_.reverse ? Range{0, step.row} : Range{step.runs, at_.block().rows};
+      const Index previous = layer_.reverse ? step.row + step.runs : step.row - step.next_runs;
+      pack_runs(step, 0, step.continuing(), output().from(previous));
+      if (step.continuing() == step.runs) continue;
+      pack_runs(step, step.continuing(), step.runs - step.continuing(), {});
+      for (Index i = step.continuing(); saved_.initial_h && i < step.runs; ++i) {
+        const Run& run = at_.group.runs[i];
+        if (run.takes_state(layer_.reverse))
+          pack_runs(step, i, 1, saved_.initial_h.from(run.sequence));
+      }
+    }
+    return at_.all_rows();
+  }
+
+  Index first_row() const { return at_.tape_row(at_.block()); }
+  Matrix<const T> output() const { return tape_.output(layer_).from(first_row()); }
+
+  const Cursor<T>& at_;
+  const Layer& layer_;
+  const BackwardWeights<T>& weights_;
+  const Tape<T>& tape_;
+  const typename Tape<T>::SavedLayer& saved_;
+  const RunRows<T> rows_;
+  const Range units_, outputs_;  // This thread's shares.
+};
+
+}  // namespace fastrnn::FASTRNN_ISA

@@ -1,0 +1,159 @@
+// Moves rows between the engines' blocks and everything else: the caller's arrays, states and tape.
+// Blocks are padded to whole vectors, so the recurrence need not handle odd sizes.
+#pragma once
+
+#include <algorithm>
+
+#include "cpu/engine/blocks.h"
+#include "cpu/engine/gates.h"
+#include "cpu/job.h"
+#include "cpu/products/prefetch.h"
+#include "runtime/threads.h"
+#include "simd/vec.h"
+
+namespace fastrnn::FASTRNN_ISA {
+
+// A block's rows in one of the caller's arrays.
+template <class T>
+struct ScatteredRows {
+  Sequences<T> array;
+  const Position* positions;
+
+  T* operator[](Index row) const { return array.at(positions[row].time, positions[row].sequence); }
+};
+
+// A block's rows in a larger array: the caller's, or one that holds a group's rows in order.
+template <class T>
+class BlockRows {
+ public:
+  BlockRows(Sequences<T> array, const Block& block, Index column = 0) {
+    // For tiny rows, looking up each position costs as much as the copy.
+    const Index batch = block.whole_batch();
+    if (batch == 1 || (batch > 1 && array.time_stride == batch * array.batch_stride)) {
+      ordered_ = Matrix<T>{array.data, array.time_stride / batch}.from(block.first_row, column);
+    } else if (array) {
+      scattered_ = {array.from(column), block.positions()};
+    }
+  }
+  BlockRows(Matrix<T> group_rows, const Block& block, Index column = 0)
+      : ordered_(group_rows.from(block.first_row, column)) {}
+
+  // Empty unless the rows are evenly spaced.
+  Matrix<T> ordered() const { return ordered_; }
+
+  // Calls `body` with something that is indexed by row. Returns whether there is an array at all.
+  template <class Body>
+  FASTRNN_INLINE bool visit(Body body) const {
+    if (ordered_) body(ordered_);
+    if (scattered_.array) body(scattered_);
+    return ordered_ || scattered_.array;
+  }
+
+ private:
+  ScatteredRows<T> scattered_{};
+  Matrix<T> ordered_;
+};
+
+// A member's part of a row.
+template <class T>
+Range share_of(const Team& team, Index width) {
+  return team.share(width, kColumnUnit<T>);
+}
+
+// For our own rows, which have room for whole vectors.
+template <class T>
+FASTRNN_INLINE void clear_padded(T* row, Range columns) {
+  if (columns.size() > kLanes<T>) return std::fill(row + columns.begin, row + columns.end, T{});
+  if (columns.size() > 0) store(row + columns.begin, Vec<T>{});
+}
+
+// Writes zeros if there is no source.
+template <class T>
+FASTRNN_INLINE void copy_row(T* to, const std::remove_const_t<T>* from, Range columns) {
+  if (!from) return std::fill(to + columns.begin, to + columns.end, T{});
+  with_copier<T>(columns.size(),
+                 [&](auto copy) { copy(to + columns.begin, from + columns.begin); });
+}
+
+// The same, into a row of our own.
+template <class T>
+FASTRNN_INLINE void start_row(T* to, const std::remove_const_t<T>* from, Range columns) {
+  from ? copy_row(to, from, columns) : clear_padded(to, columns);
+}
+
+// Either side is a Matrix or ScatteredRows.
+template <class To, class From>
+void copy_rows(To to, From from, Range rows, Range columns) {
+  with_copier<std::remove_pointer_t<decltype(to[0])>>(columns.size(), [=](auto copy) {
+#pragma GCC unroll 4
+    for (Index row = rows.begin; row < rows.end; ++row) {
+      copy(to[row] + columns.begin, from[row] + columns.begin);
+    }
+  });
+}
+
+// to = combine(a, b), in whole vectors.
+template <class T, class A, class Combine>
+void combine_rows(Matrix<T> to, Matrix<A> a, Matrix<T> b, Index rows, Range columns,
+                  Combine combine) {
+  for (Index row = 0; row < rows; ++row) {
+    for (Index column = columns.begin; column < columns.end; column += kLanes<T>)
+      store(to[row] + column, combine(load(a[row] + column), load(b[row] + column)));
+  }
+}
+
+// An absent source is zeros.
+template <class T, class Source>
+void gather(Matrix<T> to, const BlockRows<Source>& source, Range rows, Range columns) {
+  if (source.visit([&](auto from) { copy_rows(to, from, rows, columns); })) return;
+  for (Index row = rows.begin; row < rows.end; ++row) clear_padded(to[row], columns);
+}
+
+// An absent target is skipped.
+template <class T, class From>
+void scatter(const BlockRows<T>& target, Matrix<From> from, Range rows, Range columns) {
+  target.visit([&](auto to) { copy_rows(to, from, rows, columns); });
+}
+
+template <class T>
+void prefetch_later(Prefetcher& prefetcher, const BlockRows<T>& array, Range rows, Range columns) {
+  array.visit([&](auto indexed) { prefetcher.add(indexed, rows, columns); });
+}
+
+// A run's row of a [B, H] array of states, or null for zeros.
+template <class T>
+const T* state_of(const Run& run, Matrix<const T> states, bool applies) {
+  return states && applies ? states[run.sequence] : nullptr;
+}
+
+inline void touch_together(const Buffer* memory, Team& everyone) {
+  if (!memory || !memory->is_fresh() || everyone.members() == 1) return;
+  const Index pieces = ceil_div(memory->size(), 256 << 20);  // Short enough to be interrupted.
+  for (Index piece = 0; piece < pieces && !everyone.should_stop(); ++piece)
+    memory->touch(everyone.member() * pieces + piece, everyone.members() * pieces);
+  everyone.meet();
+}
+
+// Zeroes the steps that do not count. All threads call it, before they write anything else there.
+template <class T>
+void clear_gaps(const Result<T>& result, Index width, const Schedule& schedule, Team& everyone) {
+  if (!result.values) return;
+  touch_together(result.memory, everyone);
+  const std::vector<Gap>& gaps = schedule.gaps();
+  // Shared out by time, and a few steps at once, so that writes stay close together in any layout.
+  const Range share = everyone.share(schedule.steps());
+  // Each stretch looks at every gap, so a mask full of short holes gets only a few.
+  const Index gap_rows = schedule.steps() * schedule.sequences() - schedule.rows();
+  const Index stretches = std::clamp<Index>(gap_rows / (4 * gaps.size() + 1), 1, 64);
+  const Index stretch = std::max<Index>(8, ceil_div(share.size(), stretches));
+  for (Index first = share.begin; first < share.end && !everyone.should_stop(); first += stretch) {
+    for (const Gap& gap : gaps) {
+      const Index end = std::min({gap.steps.end, first + stretch, share.end});
+      for (Index t = std::max(first, gap.steps.begin); t < end; ++t) {
+        std::fill_n(result.values.at(t, gap.sequence), width, T{});
+      }
+    }
+  }
+}
+
+}  // namespace fastrnn::FASTRNN_ISA

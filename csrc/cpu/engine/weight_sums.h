@@ -1,0 +1,134 @@
+// The gradients of one layer's weights, summed a block of rows at a time.
+//
+// Each replica has sums of its own and they are added in a fixed order, so results repeat exactly.
+#pragma once
+
+#include <algorithm>
+
+#include "cpu/job.h"
+#include "cpu/products/pack.h"
+#include "cpu/products/product.h"
+#include "runtime/threads.h"
+
+namespace fastrnn::FASTRNN_ISA {
+
+// A block's gradients of a product's sums, and the sums whose weights this thread is to update.
+template <class T>
+struct SumsBlock {
+  Matrix<const T> dz;
+  Index rows;
+  Range sums;
+  bool first;  // The first block starts the totals, so that they need no clearing.
+  Prefetcher& prefetcher;
+};
+
+// A contiguous array that replicas add up in the end.
+template <class T>
+struct Total {
+  T* data;
+  Index size;  // 0 if the gradient is not wanted.
+
+  explicit operator bool() const { return size > 0; }
+
+  // Adds a share of another replica's total, or with none, clears that share.
+  void merge(const Total* other, const Team& everyone) const {
+    const auto [begin, end] = everyone.share(size, kLineElements<T>);
+    if (!other) return std::fill(data + begin, data + end, T{});
+    std::transform(data + begin, data + end, other->data + begin, data + begin, std::plus());
+  }
+};
+
+template <class T>
+class MatrixTotal : public Total<T> {
+ public:
+  // It sums into `result`, or with `is_private` into memory of its own.
+  MatrixTotal(Arena& arena, Matrix<T> result, bool is_private, const Sizes& shape)
+      : Total<T>{result.data, result ? checked_size(shape[0], shape[1]) : 0},
+        columns_(shape[1]),
+        edge_(arena.take_matrix<T>(result && columns_ % kLanes<T> ? shape[0] : 0, kLanes<T>)) {
+    if (is_private) this->data = arena.take<T>(this->size);
+  }
+
+  // total[sum][column] += dz[row][sum] * operand[row][column], over the rows.
+  void add(const SumsBlock<T>& block, Panels<T> operand) const {
+    const auto& [dz, rows, sums, first, prefetcher] = block;
+    const Matrix<const T> a = dz.from(0, sums.begin);
+    const Matrix<T> c = Matrix<T>{this->data, columns_}.from(sums.begin);
+    if (rows == 0) return std::fill(c[0], c[first ? sums.size() : 0], T{});
+    const Index whole = columns_ / kLanes<T> * kLanes<T>;
+    multiply<Left::transposed>(
+        Product<T>{a, first ? Matrix<T>{} : c, c, sums.size(), rows, {0, whole}, prefetcher},
+        operand);
+    if (whole == columns_) return;
+    // The total has no padding, so its last part-vector takes a detour.
+    const Matrix<T> edge = edge_.from(sums.begin);
+    multiply<Left::transposed>(
+        Product<T>{a, {}, edge, sums.size(), rows, {0, kLanes<T>}, prefetcher},
+        operand.from(0, whole));
+    for (Index sum = 0; sum < sums.size(); ++sum) {
+      for (Index column = whole; column < columns_; ++column) {
+        c[sum][column] = edge[sum][column - whole] + (first ? 0 : c[sum][column]);
+      }
+    }
+  }
+
+ private:
+  Index columns_;
+  Matrix<T> edge_;
+};
+
+// In float32, the error of a sum over thousands of blocks would show.
+template <class T>
+class BiasTotal : public Total<double> {
+ public:
+  BiasTotal(Arena& arena, Index sums) : Total{arena.take<double>(sums), sums} {}
+
+  void add(const SumsBlock<T>& block) const {
+    const auto& [dz, rows, sums, first, prefetcher] = block;
+    if (first) std::fill(data + sums.begin, data + sums.end, 0.0);
+    for (Index sum = sums.begin; sum < sums.end; sum += kLanes<T>) {
+      const Vec<T> part = column_sums(dz.from(0, sum), rows);
+      for (Index i = 0; i < std::min(kLanes<T>, sums.end - sum); ++i) data[sum + i] += part[i];
+    }
+  }
+
+  void write(const Layer& layer, const Weights<T>& gradients) const {
+    if (gradients.b_hh) std::copy_n(data, layer.sums(), gradients.b_hh);
+    if (!gradients.b_ih) return;
+    std::copy_n(data, layer.sums(), gradients.b_ih);
+    std::copy_backward(data + layer.sums(), data + size, gradients.b_ih + layer.sums());
+  }
+
+ private:
+  static Vec<T> column_sums(Matrix<const T> a, Index rows) {
+    Vec<T> sums[4] = {};
+    Index row = 0;
+    for (; row + 4 <= rows; row += 4) {
+      FASTRNN_UNROLL
+      for (Index i = 0; i < 4; ++i) sums[i] += load(a[row + i]);
+    }
+    for (; row < rows; ++row) sums[0] += load(a[row]);
+    return (sums[0] + sums[1]) + (sums[2] + sums[3]);
+  }
+};
+
+template <class T>
+struct WeightSums {
+  // The first replica sums straight into the results, and the others into private memory.
+  WeightSums(Arena& arena, const Layer& layer, const Weights<T>& results, bool is_private)
+      : w_ih(arena, results.w_ih, is_private, layer.shape_of(kWIh)),
+        w_hh(arena, results.w_hh, is_private, layer.shape_of(kWHh)),
+        w_hr(arena, results.w_hr, is_private, layer.shape_of(kWHr)),
+        bias(arena, results.b_ih || results.b_hh ? layer.sum_gradients() * layer.units : 0) {}
+
+  void merge(const WeightSums* other, const Team& everyone) const {
+    for (const auto matrix : {&WeightSums::w_ih, &WeightSums::w_hh, &WeightSums::w_hr})
+      (this->*matrix).merge(other ? &(other->*matrix) : nullptr, everyone);
+    bias.merge(other ? &other->bias : nullptr, everyone);
+  }
+
+  MatrixTotal<T> w_ih, w_hh, w_hr;
+  BiasTotal<T> bias;
+};
+
+}  // namespace fastrnn::FASTRNN_ISA

@@ -1,0 +1,31 @@
+#include "cpu/kernels.h"
+
+#include "cpu/engine/backward.h"
+#include "cpu/engine/forward.h"
+#include "runtime/hardware_limits.h"
+#include "simd/halves.h"
+
+namespace fastrnn {
+
+template <Isa kIsa, class T>
+Kernels<T> compiled_kernels() {
+  using namespace FASTRNN_ISA;
+  return {[](Job& job, const ForwardCall<T>& call, const Interrupted& interrupted) {
+            Forward<T>(job, call).run(interrupted);
+          },
+          [](const Job& job, const BackwardCall<T>& call, const Interrupted& interrupted) {
+            Backward<T>(job, call).run(interrupted);
+          },
+          [](const Model& model) -> std::shared_ptr<const PackedModel> {
+            return std::make_shared<PackedStack<T>>(kIsa, model);
+          },
+          peak_flops<T>,
+          cache_rate<T>,
+          widen_halves,
+          narrow_to_halves};
+}
+
+template Kernels<float> compiled_kernels<Isa::FASTRNN_ISA, float>();
+template Kernels<double> compiled_kernels<Isa::FASTRNN_ISA, double>();
+
+}  // namespace fastrnn

@@ -1,0 +1,35 @@
+// The way into the CPU kernels, and the one place that picks an instruction set.
+#pragma once
+
+#include <memory>
+
+#include "cpu/job.h"
+#include "runtime/threads.h"
+
+namespace fastrnn {
+
+template <class T>
+struct Kernels {
+  void (*forward)(Job& job, const ForwardCall<T>& call, const Interrupted& interrupted);
+  void (*backward)(const Job& job, const BackwardCall<T>& call, const Interrupted& interrupted);
+  std::shared_ptr<const PackedModel> (*pack)(const Model& model);
+  double (*peak_flops)(int threads);
+  double (*cache_rate)(int threads, Index bytes);
+  void (*widen_halves)(const std::uint16_t* from, float* to, Index count);
+  void (*narrow_to_halves)(const float* from, std::uint16_t* to, Index count);
+};
+
+// Defined in kernels.cpp, which is compiled once for each instruction set.
+template <Isa kIsa, class T>
+Kernels<T> compiled_kernels();
+
+template <class T>
+Kernels<T> kernels([[maybe_unused]] Isa isa) {
+#ifdef __x86_64__
+  if (isa == Isa::avx512) return compiled_kernels<Isa::avx512, T>();
+  if (isa == Isa::avx2) return compiled_kernels<Isa::avx2, T>();
+#endif
+  return compiled_kernels<Isa::baseline, T>();
+}
+
+}  // namespace fastrnn

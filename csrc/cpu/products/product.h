@@ -1,0 +1,115 @@
+// A matrix product of any size, cut into strips of register tiles.
+#pragma once
+
+#include <algorithm>
+#include <array>
+#include <utility>
+
+#include "cpu/products/tile.h"
+
+namespace fastrnn::FASTRNN_ISA {
+
+// c = start + a * b, for `rows` rows and some of the columns. The columns start on a vector and are
+// rounded up to one, so `start` and `c` need room for that.
+template <class T>
+struct Product {
+  Matrix<const T> a{}, start{};
+  Matrix<T> c;
+  Index rows = 0, depth;
+  Range columns{};
+  Prefetcher& prefetcher;
+  // Sweeping the weights back and forth finds the end of one sweep still in cache for the next.
+  bool right_to_left = false;
+};
+
+namespace detail {
+
+// Longer sums are done in pieces, which bounds both rounding error and the panels' cache footprint.
+constexpr Index kDeepest = 512;
+
+// A shallower tile ends before the lines that it requested have arrived.
+constexpr Index kShallowestPrefetching = 48;
+
+// In a product of one strip, requests this frequent bring in rows as fast as it uses them.
+constexpr Index kDepthPerRequest = 32;
+
+constexpr Index kWidestTiles[kTileRows + 1] = {0,
+                                               widest_tile(1),
+                                               widest_tile(2),
+                                               widest_tile(3),
+                                               widest_tile(4),
+                                               widest_tile(5),
+                                               widest_tile(6)};
+
+template <class T>
+using StripKernel = void (*)(const Strip<T>&);
+
+template <class T, Left kLeft, std::size_t... kShapes>
+constexpr std::array<StripKernel<T>, sizeof...(kShapes)> strip_kernels(
+    std::index_sequence<kShapes...>) {
+  constexpr Index kWidths = widest_tile(1);
+  return {multiply_strip<T, kLeft, kShapes / kWidths + 1,
+                         std::min<Index>(kShapes % kWidths + 1,
+                                         widest_tile(kShapes / kWidths + 1))>...};
+}
+
+template <class T, Left kLeft>
+FASTRNN_INLINE StripKernel<T> strip_kernel(Index rows, Index vectors) {
+  static constexpr auto kKernels =
+      strip_kernels<T, kLeft>(std::make_index_sequence<kTileRows * widest_tile(1)>());
+  return kKernels[(rows - 1) * widest_tile(1) + vectors - 1];
+}
+
+// Rows [first, first + rows) of the product. Tile heights differ by at most one, since a short last
+// tile would run far below peak.
+template <Left kLeft, class T>
+FASTRNN_INLINE void multiply_band(const Product<T>& p, Panels<T> b, Index first, Index rows) {
+  const Index tiles = rows <= kTileRows ? 1 : ceil_div(rows, kTileRows),
+              height = ceil_div(rows, tiles);
+  const Index tall_tiles = rows - tiles * (height - 1), widest = kWidestTiles[height];
+  const Index vectors = ceil_div(p.columns.size(), kLanes<T>);
+  const bool prefetches = p.depth >= kShallowestPrefetching && p.prefetcher.has_work();
+  // A tile's width decides the order of its sums, so both sweeps have the same strips.
+  const Index strips = ceil_div(vectors, widest);
+  for (Index strip = 0; strip < strips; ++strip) {
+    const Index skipped = (p.right_to_left ? strips - 1 - strip : strip) * widest;
+    const Index width = std::min(widest, vectors - skipped);
+    const Index column = p.columns.begin + skipped * kLanes<T>;
+    for (Index k = 0; k < p.depth; k += kDeepest) {
+      const auto run = [&](Index row, Index tile_rows, Index count) FASTRNN_INLINE_LAMBDA {
+        strip_kernel<T, kLeft>(tile_rows, width)(
+            {kLeft == Left::plain ? p.a.from(row, k) : p.a.from(k, row), b.from(k, column),
+             k == 0 ? p.start.from(row, column) : p.c.from(row, column), p.c.from(row, column),
+             std::min(kDeepest, p.depth - k), count, prefetches ? &p.prefetcher : nullptr,
+             kDepthPerRequest * strips});
+      };
+      run(first, height, tall_tiles);
+      if (tall_tiles < tiles) run(first + tall_tiles * height, height - 1, tiles - tall_tiles);
+    }
+  }
+}
+
+template <Left kLeft, class T>
+void multiply_in_bands(const Product<T>& p, Panels<T> b) {
+  // Each panel passes over a band of the left operand, so a band must stay in the L2 cache.
+  constexpr Index kBandBytes = 256 << 10, kShortestBand = 8 * kTileRows;
+  const Index bands = ceil_div(p.rows * p.depth * sizeof(T), kBandBytes);
+  const Index band =
+      bands == 1 ? p.rows : std::max(kShortestBand, round_up(ceil_div(p.rows, bands), kTileRows));
+  for (Index first = 0; first < p.rows; first += band) {
+    multiply_band<kLeft>(p, b, first, std::min(band, p.rows - first));
+  }
+}
+
+}  // namespace detail
+
+template <Left kLeft = Left::plain, class T>
+FASTRNN_INLINE void multiply(const Product<T>& p, Panels<T> b) {
+  if (p.rows == 0 || p.depth == 0) return;
+  // One row of tiles is a step of a small batch. Inlined, most of its bookkeeping folds away.
+  if (kLeft == Left::plain && p.rows <= kTileRows)
+    return detail::multiply_band<kLeft>(p, b, 0, p.rows);
+  detail::multiply_in_bands<kLeft>(p, b);
+}
+
+}  // namespace fastrnn::FASTRNN_ISA

@@ -1,0 +1,101 @@
+// The register tile, where nearly all the time goes. Every packed product runs through it.
+#pragma once
+
+#include "cpu/products/prefetch.h"
+#include "cpu/products/tiling.h"
+#include "simd/vec.h"
+
+namespace fastrnn::FASTRNN_ISA {
+
+// How the left operand is stored: a[row][k], or a[k][row].
+enum class Left { plain, transposed };
+
+// A right operand cut into panels one vector wide, each [depth][lanes]. A tile reads as many panels
+// as it is wide, so tiles of every shape share one layout.
+template <class T>
+struct Panels {
+  T* data = nullptr;
+  Index stride = 0;
+
+  explicit operator bool() const { return data != nullptr; }
+
+  // Row k of the panel that starts at `column`.
+  T* at(Index k, Index column) const { return data + column / kLanes<T> * stride + k * kLanes<T>; }
+  Panels from(Index k, Index column = 0) const { return {at(k, column), stride}; }
+};
+
+// c = start + a * b, for a column of tiles that share their panels.
+template <class T>
+struct Strip {
+  Matrix<const T> a;
+  Panels<T> b;
+  Matrix<const T> start;  // May be c, one row repeated by a stride of 0, or nothing.
+  Matrix<T> c;
+  Index depth, tiles;
+  Prefetcher* prefetcher;   // Optional.
+  Index depth_per_request;  // A multiple of four.
+};
+
+// The widest tile of a given height whose sums, panel rows and one broadcast fit in the registers.
+constexpr Index widest_tile(Index rows) {
+  const Index fitting = (kRegisters - 1) / (rows + 1);
+  return rows == 1 ? 8 : fitting < 4 ? fitting : 4;
+}
+
+template <class T, Left kLeft, Index kRows, Index kVectors>
+FASTRNN_INLINE void add_outer_product(Vec<T> (&sums)[kRows][kVectors], const T*& a, Index a_stride,
+                                      const T*& b, Index b_stride) {
+  // Here each k is another cache line, at a stride that the hardware does not follow well.
+  if constexpr (kLeft == Left::transposed) __builtin_prefetch(a + 8 * a_stride + kRows - 1);
+  FASTRNN_UNROLL
+  for (Index m = 0; m < kRows; ++m) {
+    const Vec<T> factor = broadcast(a[kLeft == Left::plain ? m * a_stride : m]);
+    FASTRNN_UNROLL
+    for (Index n = 0; n < kVectors; ++n) sums[m][n] += factor * load(b + n * b_stride);
+  }
+  a += kLeft == Left::plain ? 1 : a_stride;
+  b += kLanes<T>;
+}
+
+template <class T, Left kLeft, Index kRows, Index kVectors>
+void multiply_strip(const Strip<T>& given) {
+  // Eight independent sums keep the multiply-add units busy, so small tiles also split the depth.
+  constexpr Index kSums = kRows * kVectors, kWays = kSums <= 2 ? 4 : kSums <= 6 ? 2 : 1;
+  const Strip<T> strip = given;
+  for (Index row = 0; row < strip.tiles * kRows; row += kRows) {
+    const T* a = kLeft == Left::plain ? strip.a[row] : strip.a.data + row;
+    const T* b = strip.b.data;
+    Vec<T> sums[kWays][kRows][kVectors] = {};
+    Index left = strip.depth;
+    const auto advance = [&]() FASTRNN_INLINE_LAMBDA {
+      FASTRNN_UNROLL
+      for (Index way = 0; way < kWays; ++way) {
+        add_outer_product<T, kLeft>(sums[way], a, strip.a.stride, b, strip.b.stride);
+      }
+    };
+    while (strip.prefetcher) {
+      strip.prefetcher->request_some();
+      if (kLeft == Left::transposed || left <= strip.depth_per_request) break;
+      for (const Index next = left - strip.depth_per_request; left > next; left -= kWays) advance();
+    }
+#pragma GCC unroll 4
+    for (; left >= kWays; left -= kWays) advance();
+    for (; kWays > 1 && left > 0; --left) {
+      add_outer_product<T, kLeft>(sums[0], a, strip.a.stride, b, strip.b.stride);
+    }
+    // `start` comes last: its load has had time to arrive, and small terms are not lost against it.
+    FASTRNN_UNROLL
+    for (Index m = 0; m < kRows; ++m) {
+      FASTRNN_UNROLL
+      for (Index n = 0; n < kVectors; ++n) {
+        Vec<T> sum = sums[0][m][n];
+        FASTRNN_UNROLL
+        for (Index way = 1; way < kWays; ++way) sum += sums[way][m][n];
+        if (strip.start) sum += load(strip.start[row + m] + n * kLanes<T>);
+        store(strip.c[row + m] + n * kLanes<T>, sum);
+      }
+    }
+  }
+}
+
+}  // namespace fastrnn::FASTRNN_ISA

@@ -1,0 +1,54 @@
+// Single steps of inference that update a state in place. They are planned once.
+#pragma once
+
+#include "cpu/device.h"
+
+namespace fastrnn {
+
+class Stream {
+ public:
+  // `states` has every array, and must outlive the stream.
+  Stream(const Cpu& cpu, std::shared_ptr<const Model> model, States states)
+      : cpu_(cpu), model_(std::move(model)), outputs_{.states = states} {
+    require(
+        !states.empty() && std::all_of(states.begin(), states.end(), std::mem_fn(&Array::is_given)),
+        "state");
+    arguments_.x.shape = {1, states[0].shape[0], model_->network.width(0)};
+    arguments_.states = std::move(states);
+    plan();
+  }
+
+  // From [B, I] to [B, H]. Only one thread may call it at a time.
+  Array step(const Array& x, Host& host) {
+    if (const Sizes expected{job_->sequences, job_->network.width(0)}; x.shape != expected)
+      refuse_shape({"x"}, x, expected.text());
+    if (threads_ != thread_limit()) plan();
+    const Array y = host.allocate(model_->type, job_->last_shape());
+    const auto as_one_step = [](Array& to, const Array& rows) {
+      to.data = rows.data, to.memory = rows.memory;
+      to.strides = {rows.shape[0] * rows.strides[0], rows.strides[0], 1};
+    };
+    as_one_step(arguments_.x, x), as_one_step(outputs_.y, y);
+    Cpu::with_type(model_->type, [&]<class T>(T) {
+      cpu_.forward(*job_, forward_call<T>(*job_, *model_, arguments_, outputs_), arguments_, host);
+    });
+    job_->sweeps_back ^= true;
+    return y;
+  }
+
+ private:
+  void plan() {
+    job_.emplace(cpu_.plan(*model_, arguments_, threads_ = thread_limit()));
+    job_->interruptible =
+        false;  // Stopped halfway, a step would leave some layers ahead of others.
+  }
+
+  Cpu cpu_;
+  std::shared_ptr<const Model> model_;
+  Arguments arguments_;
+  Outputs outputs_;
+  int threads_;
+  std::optional<Job> job_;
+};
+
+}  // namespace fastrnn

@@ -1,0 +1,201 @@
+"""Arrays on the CPU. Whatever the kernels cannot read as it is goes through NumPy."""
+
+from __future__ import annotations
+
+import secrets
+import sys
+from collections.abc import Callable, Iterable, Sequence
+from contextlib import AbstractContextManager
+from functools import cache
+from math import prod
+from typing import Any
+
+import numpy as np
+
+from .. import _native
+from .._layers import Array, describe
+from .arrays import (
+    DLPACK_CPU,
+    HOST,
+    Arrays,
+    NumPyArray,
+    check_usable,
+    library_of,
+    refuse_boolean,
+    type_of,
+)
+from .cpu import default_settings
+
+_BLOCK = 1 << 16
+_SETTINGS = default_settings()
+
+
+def to_numpy(value: Any, name: str) -> NumPyArray:
+    """Any array of real numbers or booleans, or a nested list of them."""
+    if type(value) is np.ndarray and value.dtype.kind in "fiub":
+        return value
+    library = library_of(value)
+    if library == "PyTorch":
+        try:  # It refuses a tensor that autograd is tracking, that needs a copy or is elsewhere.
+            return to_numpy(value.numpy(), name)
+        except (RuntimeError, TypeError):
+            pass
+    check_usable(value, name, HOST)
+    if library == "PyTorch":
+        numpy_lacks_it = value.dtype is sys.modules["torch"].bfloat16
+        value = (value.float() if numpy_lacks_it else value).numpy(force=True)
+    elif library == "NumPy":
+        if np.ma.is_masked(value):
+            raise TypeError(f"{name} has masked elements; expected a plain array, and mask=")
+    elif isinstance(value, (list, tuple)):
+        if value and library_of(value[0]) == "PyTorch":
+            value = [to_numpy(item, f"{name}[{index}]") for index, item in enumerate(value)]
+    elif hasattr(value, "__dlpack__") and not hasattr(value, "__array__"):
+        value = np.from_dlpack(value)
+    try:
+        array = np.asarray(value)
+        if array.dtype.kind == "O":  # As pandas gives for columns of mixed type.
+            array = np.array(array.tolist())
+    except ValueError as error:
+        raise ValueError(
+            f"{name} has items of unequal shape; expected a rectangular array "
+            "(pad the sequences and pass lengths=)"
+        ) from error
+    if array.dtype.kind in "fiub":
+        return array
+    if np.can_cast(array.dtype, np.float32):  # A type from another package, such as bfloat16.
+        return array.astype(np.float32)
+    given = f"has type {array.dtype}" if array.ndim else f"is {describe(value)}"
+    raise TypeError(f"{name} {given}; expected real numbers")
+
+
+def to_integers(value: Any, name: str) -> NumPyArray:
+    array = to_numpy(value, name)
+    refuse_boolean(array, name)
+    if array.dtype.kind == "i":
+        return np.array(array, np.int64, order="C")
+    with np.errstate(invalid="ignore"):
+        whole = np.array(array, np.int64, order="C")
+    for index in np.flatnonzero(whole != array)[:1]:
+        raise ValueError(
+            f"{name}[{index}] is {array.flat[index]}; expected a whole number from 0 to T"
+        )
+    return whole
+
+
+class HostArrays(Arrays):
+    """The kernels compute half types in float32, and results are rounded on their way out."""
+
+    dlpack_device = DLPACK_CPU, 0
+    read = staticmethod(to_numpy)
+
+    def __init__(self, library: str, type_name: str) -> None:
+        self._dtype = np.dtype(np.float64 if type_name == "float64" else np.float32)
+        super().__init__(library, HOST, type_name, self._dtype.name)
+        self._torch: Any = sys.modules["torch"] if library == "PyTorch" else None
+        self.array_class = self._torch.Tensor if self._torch else np.ndarray
+
+    def read_weight(self, value: Any, name: str) -> NumPyArray:
+        """`Tensor.numpy` would forbid resizing the storage for ever, and sharding does that."""
+        if not self._torch or self.type_name == "bfloat16":
+            return to_numpy(value, name)
+        check_usable(value, name, HOST)
+        if value.numel() and not value.data_ptr():
+            raise ValueError(f"{name} has no memory; expected its storage to be in place")
+        return np.from_dlpack(self._torch.Tensor.detach(value).resolve_neg())
+
+    def read_integers(self, value: Any, name: str) -> NumPyArray:
+        library = library_of(value)
+        if library == "PyTorch":
+            value = value.cpu()
+        return to_integers(value.get() if library == "CuPy" else value, name)
+
+    def reads_in_place(self, array: Array) -> bool:
+        return bool(
+            array.dtype == self._dtype
+            and array.flags.aligned
+            and array.strides[-1:] == (array.itemsize,)
+        )
+
+    def as_values(self, array: NumPyArray) -> NumPyArray:
+        if array.dtype == self._dtype and (array.flags.carray or self.reads_in_place(array)):
+            return array
+        if not isinstance(array, np.ndarray):  # A tensor that `read_uncast` left alone.
+            return self.as_values(to_numpy(array, "x"))
+        if array.size > _BLOCK:
+            # The gradient of a sum or a mean repeats itself along whole axes, and may go on so.
+            distinct = array[tuple(slice(None if stride else 1) for stride in array.strides[:-1])]
+            if distinct.size < array.size:
+                return np.broadcast_to(self.as_values(distinct), array.shape)
+        if array.dtype == np.float16 and self._dtype == np.float32:
+            return _convert(_native.widen_halves, array.view(np.uint16))
+        with self.scope():
+            return np.array(array, self._dtype, order="C")
+
+    as_state = as_values
+
+    def read_flags(self, value: Any, name: str) -> NumPyArray:
+        array = to_numpy(value, name)
+        for block in () if array.dtype.kind == "b" else _blocks_of(array):
+            if (wrong := block != block.astype(bool)).any():
+                raise ValueError(
+                    f"{name} holds {block[wrong][0]}; expected only true, false, 0 and 1"
+                )
+        return array
+
+    def as_flags(self, array: NumPyArray) -> NumPyArray:
+        return np.ascontiguousarray(array, bool)
+
+    def fresh_seed(self) -> int:
+        return secrets.randbits(63)
+
+    def empty(self, shape: Sequence[int], type_name: str) -> NumPyArray:
+        """In the kernels' recycled memory: a long array's fresh pages are slow to touch."""
+        dtype = np.dtype(type_name)
+        return _native.empty_bytes(prod(shape) * dtype.itemsize).view(dtype).reshape(shape)
+
+    def empty_rounded(self, shape: Sequence[int]) -> Array:
+        """An uninitialised array of the layers' half type and library."""
+        if not self._torch:
+            return np.empty(shape, self.type_name)
+        # NumPy asks for huge pages, which makes its fresh memory much quicker to fill.
+        memory = np.empty(shape, np.float16)
+        return self.export_state(memory).view(getattr(self._torch, self.type_name))
+
+    def zero_where(self, flags: NumPyArray, array: NumPyArray) -> NumPyArray:
+        return np.where(flags, self._dtype.type(0), array)
+
+    def scope(self) -> AbstractContextManager[Any]:
+        return np.errstate(over="ignore", invalid="ignore")  # Padding may hold anything.
+
+    def export_state(self, array: Array) -> Array:
+        return self._torch.from_numpy(array) if self._torch and type(array) is np.ndarray else array
+
+    def export_values(self, array: Array) -> Array:
+        if self._torch:
+            return self.export_state(array).to(getattr(self._torch, self.type_name))
+        if self.type_name == "float16" and array.dtype == np.float32:
+            return _convert(_native.narrow_to_halves, array).view(np.float16)
+        return array.astype(self.type_name, copy=False)
+
+
+host_arrays = cache(HostArrays)
+
+
+def read_uncast(arrays: Arrays, x: Any) -> Array:
+    """As `arrays.read`, but bfloat16, which NumPy lacks, stays as it is until `as_values`."""
+    if arrays.device == HOST and library_of(x) and type_of(x) == "bfloat16":
+        check_usable(x, "x", HOST)
+        return x
+    return arrays.read(x, "x")
+
+
+def _convert(kernel: Callable[..., NumPyArray], array: NumPyArray) -> NumPyArray:
+    return kernel(_SETTINGS, array).reshape(array.shape)
+
+
+def _blocks_of(array: NumPyArray) -> Iterable[Any]:
+    """Every element, in arrays small enough that checking them takes no memory to speak of."""
+    if array.size <= _BLOCK:
+        return (array,)
+    return np.nditer(array, ["external_loop", "buffered"], buffersize=_BLOCK)
