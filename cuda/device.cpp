@@ -40,18 +40,31 @@ Job Gpu::plan(const Model& model, const Arguments& arguments) const {
   return job;
 }
 
-std::shared_ptr<const Model> Gpu::snapshot(const Model& model, Host& host) const {
+std::shared_ptr<const Model> Gpu::snapshot(Model model, Host& host) const {
   const auto copy = std::make_shared<Model>(model);
+  Index size = 0, used = 0;
   const auto allocate = [&](Index bytes) {
-    copy->memory = host.allocate_lasting(bytes);
+    copy->memory = host.allocate_lasting(size = bytes);
     return static_cast<char*>(copy->memory.get());
   };
   Arena::place(allocate, [&](Arena& arena) { copy->lay_out(arena); });
   std::vector<WeightArrays> arrays;
-  for (const GivenLayer& layer : copy->layers) arrays.push_back(layer.weights);
+  for (const GivenLayer& layer : copy->layers) {
+    for (const Array& array : arrays.emplace_back(layer.weights))
+      used += array ? array.shape.count() : 0;
+  }
+  // Snapshots are compared whole, so any gaps between the arrays must be alike too.
   const DeviceScope scope(host.device());
-  with_type(model.type, [&]<class S>(S) { Engine<S>::copy_weights(model, arrays, host); });
+  const Stream stream = host.stream();
+  if (used * bytes_of(model.type) < size)
+    host.launch([&] { fill(copy->memory.get(), 0, size, stream); });
+  unprepare(model, arrays, host);
   return copy;
+}
+
+void Gpu::unprepare(const Model& model, const std::vector<WeightArrays>& into, Host& host) const {
+  const DeviceScope scope(host.device());
+  with_type(model.type, [&]<class S>(S) { Engine<S>::copy_weights(model, into, host); });
 }
 
 }  // namespace fastrnn::cuda

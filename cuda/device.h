@@ -38,16 +38,17 @@ struct Gpu {
 
   template <class S>
   void backward(const Job& job, const BackwardCall<S>& call, Host& host) const {
-    require(job.device == host.device(), "tape");
+    require(job.device == host.device() && !call.deferred, "tape");
     const DeviceScope scope(job.device);
     Engine<S>::backward(job, call, host);
   }
 
   // The kernels read weights as users have them, so a copy is all that there is to prepare.
-  std::shared_ptr<const Model> snapshot(const Model& model, Host& host) const;
-  std::shared_ptr<const Model> prepare(const Model& model, Host& host) const {
-    return snapshot(model, host);
+  std::shared_ptr<const Model> snapshot(Model model, Host& host) const;
+  std::shared_ptr<const Model> prepare(Model model, Host& host) const {
+    return snapshot(std::move(model), host);
   }
+  void unprepare(const Model& model, const std::vector<WeightArrays>& into, Host& host) const;
 
   Device hardware;
   Overrides overrides;

@@ -2,6 +2,7 @@
 
 import math
 from dataclasses import replace
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -66,6 +67,9 @@ class Gpu:
 
             def is_capturing(self):
                 return False
+
+            def _record_event(self):
+                return SimpleNamespace(query=lambda: True)
 
             def _upload(self, array):
                 return torch.from_numpy(array)

@@ -9,6 +9,23 @@
 
 namespace fastrnn {
 
+inline py::list list_of(const States& states) {
+  const py::list list(states.size());
+  for (std::size_t i = 0; i < states.size(); ++i) list[i] = object_of(states[i]);
+  return list;
+}
+
+// A tuple for each layer, as in its record.
+inline py::list list_of(const Network& network, const std::vector<WeightArrays>& layers) {
+  const py::list list(layers.size());
+  for (std::size_t i = 0; i < layers.size(); ++i) {
+    const py::tuple arrays(weights_of(network.layers()[i].cell));
+    for (std::size_t k = 0; k < arrays.size(); ++k) arrays[k] = object_of(layers[i][k]);
+    list[i] = arrays;
+  }
+  return list;
+}
+
 template <class Device, class DeviceHost>
 struct Backend {
   using Job = typename Device::Job;
@@ -16,26 +33,25 @@ struct Backend {
   // A model that this device has made. Python holds it in a capsule.
   struct OwnModel {
     std::shared_ptr<const Model> model;
+    py::object memory;  // The library's array that it lies in, if any.
   };
 
   Backend(const Device& device, py::object arrays)
       : device(device), library(std::move(arrays), Device::reads) {}
 
-  py::tuple forward(py::handle tuple, bool batch_first, bool sequences, bool save, bool stacked,
-                    py::handle y) const {
+  // `arguments` comes with its options set.
+  py::tuple forward(py::handle tuple, Arguments arguments, py::handle y = Py_None) const {
     Reader reader(library);
-    Arguments arguments{
-        .batch_first = batch_first, .stacked = stacked, .sequences = sequences, .save = save};
     if (!y.is_none()) arguments.y = reader.writable(y, Role::values, "y");
     const auto model = read_model(reader, reader.arguments(tuple, arguments));
     DeviceHost host(library);
     auto [outputs, job] = fastrnn::forward(device, *model, arguments, host);
     return py::make_tuple(object_of(outputs.y), object_of(outputs.last), list_of(outputs.states),
-                          save ? wrap(std::move(job)) : py::none());
+                          arguments.save ? wrap(std::move(job)) : py::none());
   }
 
   py::tuple backward(py::handle tape, py::handle weights, py::handle dy, py::handle dstates,
-                     const Wanted& wanted) const {
+                     py::handle wanted) const {
     const Job* const job = unwrap<Job>(tape);
     require(job, "tape");
     Reader reader(library);
@@ -43,13 +59,22 @@ struct Backend {
     DeviceHost host(library);
     const Gradients gradients =
         fastrnn::backward(device, *job, *model, reader.array(dy, Role::values, {"dy"}),
-                          reader.states(dstates, "dstate"), wanted, host);
+                          reader.states(dstates, "dstate"), reader.wanted(wanted), host);
     return py::make_tuple(object_of(gradients.x), list_of(gradients.states),
-                          list_of(*model, gradients.weights));
+                          list_of(model->network, gradients.weights));
   }
 
   py::object snapshot(py::handle records) const { return copy(&Device::snapshot, records); }
   py::object prepare(py::handle records) const { return copy(&Device::prepare, records); }
+
+  py::list unprepare(py::handle prepared) const {
+    Reader reader(library);
+    const auto model = read_model(reader, prepared);
+    DeviceHost host(library);
+    const std::vector<WeightArrays> weights = allocate_weights(*model, host);
+    device.unprepare(*model, weights, host);
+    return list_of(model->network, weights);
+  }
 
   void check_layers(py::handle records) const {
     Reader(library, /*shapes_only=*/true).model(records);
@@ -72,8 +97,13 @@ struct Backend {
                              reader.states(dstates, "dstate"));
   }
 
+  // From records, from a capsule, or from an object whose `model` is one.
   std::shared_ptr<const Model> read_model(Reader& reader, py::handle weights) const {
-    const OwnModel* const own = unwrap<OwnModel>(weights);
+    const bool is_records = PyList_Check(weights.ptr());
+    const py::object holder = is_records || PyCapsule_CheckExact(weights.ptr())
+                                  ? py::reinterpret_borrow<py::object>(weights)
+                                  : py::getattr(weights, "model", weights);
+    const OwnModel* const own = unwrap<OwnModel>(holder);
     require(!own || own->model->type == library.type, "weights");
     return own ? own->model : std::make_shared<Model>(reader.model(weights));
   }
@@ -86,24 +116,9 @@ struct Backend {
   py::object copy(Method method, py::handle records) const {
     Reader reader(library);
     DeviceHost host(library);
-    return wrap(OwnModel{(device.*method)(reader.model(records), host)});
-  }
-
-  static py::list list_of(const States& states) {
-    const py::list list(states.size());
-    for (std::size_t i = 0; i < states.size(); ++i) list[i] = object_of(states[i]);
-    return list;
-  }
-
-  // A tuple for each layer, as in its record.
-  static py::list list_of(const Model& model, const std::vector<WeightArrays>& layers) {
-    const py::list list(layers.size());
-    for (std::size_t i = 0; i < layers.size(); ++i) {
-      const py::tuple arrays(weights_of(model.network.layers()[i].cell));
-      for (std::size_t k = 0; k < arrays.size(); ++k) arrays[k] = object_of(layers[i][k]);
-      list[i] = arrays;
-    }
-    return list;
+    std::shared_ptr<const Model> model = (device.*method)(reader.model(records), host);
+    return wrap(
+        OwnModel{std::move(model), host.results().empty() ? py::none() : host.results()[0]});
   }
 };
 
@@ -131,25 +146,24 @@ auto bind_backend(py::module_& module) {
       .def_property_readonly("arrays", [](const Self& self) { return self.library.arrays; })
       .def("forward",
            [](const Self& self, py::handle tuple, bool batch_first, bool sequences, bool save) {
-             return self.forward(tuple, batch_first, sequences, save, false, Py_None);
+             return self.forward(
+                 tuple, {.batch_first = batch_first, .sequences = sequences, .save = save});
            })
       .def("forward_stacked",
            [](const Self& self, py::handle tuple, bool batch_first, bool save) {
-             return self.forward(tuple, batch_first, true, save, true, Py_None);
+             return self.forward(tuple,
+                                 {.batch_first = batch_first, .stacked = true, .save = save});
            })
-      .def("forward_into",
-           [](const Self& self, py::handle tuple, py::handle y) {
-             return self.forward(tuple, false, false, false, false, y);
+      .def("forward_step",
+           [](const Self& self, py::handle tuple, bool save) {
+             return self.forward(tuple, {.one_step = true, .sequences = false, .save = save});
            })
-      .def("backward",
-           [](const Self& self, py::handle tape, py::handle weights, py::handle dy,
-              py::handle dstates, std::tuple<bool, bool, std::optional<std::vector<bool>>> wanted) {
-             return self.backward(
-                 tape, weights, dy, dstates,
-                 {std::get<0>(wanted), std::get<1>(wanted), std::move(std::get<2>(wanted))});
-           })
+      .def("forward_into", [](const Self& self, py::handle tuple,
+                              py::handle y) { return self.forward(tuple, {}, y); })
+      .def("backward", method(&Self::backward))
       .def("snapshot", method(&Self::snapshot))
       .def("prepare", method(&Self::prepare))
+      .def("unprepare", method(&Self::unprepare))
       .def("check", method(&Self::check))
       .def("check_layers", method(&Self::check_layers))
       .def("check_gradients", method(&Self::check_gradients));

@@ -54,7 +54,8 @@ void bind_plan(py::module_& module) {
       .def_readonly("prefetch", &Plan::prefetch)
       .def_property_readonly("packed", [](const Plan& plan) {
         std::vector<std::pair<bool, bool>> packed;
-        for (const Packing& packing : plan.packing) packed.emplace_back(packing.w_ih, packing.w_hh);
+        for (const auto& [forward, _] : plan.packing)
+          packed.emplace_back(forward.w_ih, forward.w_hh);
         return packed;
       });
 }
@@ -86,6 +87,22 @@ void bind_calls(py::module_& module) {
              Arguments arguments{.save = save};
              const auto model = self.read_model(reader, reader.arguments(tuple, arguments));
              return self.device.plan(*model, arguments, threads).plan;
+           })
+      .def("defer",
+           [](const CpuBackend& self, py::handle weights, py::handle wanted) {
+             Reader reader(self.library);
+             CpuHost host(self.library);
+             auto deferred =
+                 self.device.defer(*self.read_model(reader, weights), reader.wanted(wanted), host);
+             return wrap(OwnDeferred{std::move(deferred), host.results()});
+           })
+      .def("finish",
+           [](const CpuBackend& self, py::handle deferred) {
+             const OwnDeferred* const own = unwrap<OwnDeferred>(deferred);
+             require(own, "deferred");
+             CpuHost host(self.library);
+             static_cast<DeferredRows&>(*own->deferred).finish(host);
+             return list_of(own->deferred->network, own->deferred->results);
            })
       .def("stream", [](const CpuBackend& self, py::handle prepared, py::tuple state) {
         require(unwrap<CpuBackend::OwnModel>(prepared), "weights");

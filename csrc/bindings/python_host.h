@@ -13,12 +13,15 @@ namespace fastrnn {
 template <class Base>
 class PythonHost : public Base {
  public:
-  explicit PythonHost(const Library& library) : library_(library) { results_.reserve(8); }
+  explicit PythonHost(const Library& library) : library_(library) {}
 
   void run_long(const std::function<void(const Interrupted&)>& work) override { without_gil(work); }
 
+  const std::vector<py::object>& results() const { return results_; }
+
  protected:
   Array own(py::object result, void* data, const Sizes& shape, const Buffer* memory = nullptr) {
+    results_.reserve(8);
     return {.is_given = true,
             .on_host = library_.on_host(),
             .data = data,

@@ -6,11 +6,17 @@
 
 #include <span>
 
+#include "bindings/classes.h"
 #include "bindings/library.h"
-#include "core/model.h"
-#include "core/problem.h"
+#include "core/passes.h"
 
 namespace fastrnn {
+
+// Deferred gradients, and the arrays that they are summed in. Python holds them in a capsule.
+struct OwnDeferred {
+  std::unique_ptr<Deferred> deferred;
+  std::vector<py::object> results;
+};
 
 class Reader {
  public:
@@ -74,6 +80,19 @@ class Reader {
     arguments.batch_sizes = array(items[6], Role::integers, {"batch_sizes"});
     if (items[7] != Py_None) read_dropout(items_of(items[7], 5, "dropout"), arguments);
     return items[1];
+  }
+
+  Wanted wanted(py::handle tuple) {
+    const Items items = items_of(tuple, 3, "wanted");
+    Wanted wanted{items[0] == Py_True, items[1] == Py_True};
+    if (const OwnDeferred* const own = unwrap<OwnDeferred>(items[2])) {
+      wanted.deferred = own->deferred.get();
+    } else if (items[2] != Py_None) {
+      wanted.weights.emplace();
+      for (const PyObject* flag : items_of(items[2], kAnySize, "wanted"))
+        wanted.weights->push_back(flag == Py_True);
+    }
+    return wanted;
   }
 
   // For an array that is written where it is, and so cannot be converted.

@@ -10,13 +10,15 @@ namespace fastrnn {
 struct Batch {
   Index steps = 0, sequences = 0;
   Index rows = 0;  // Of an array over time.
-  // At most one of these holds. With none, an array over time is [T, B, width].
+  // With none of these, an array over time is [T, B, width]. Only the last two go together.
   bool batch_first = false;
-  bool unbatched = false;  // One sequence, and no array has a B axis.
   bool packed = false;     // PyTorch's layout: the counted rows, step after step.
+  bool unbatched = false;  // One sequence, and no array has a B axis.
+  bool one_step = false;   // No array has a T axis, and there is no `last`.
 
   // Of a mask. An array over time has its features after these.
   Sizes axes() const {
+    if (one_step) return each_sequence();
     if (packed || unbatched) return {rows};
     return batch_first ? Sizes{sequences, steps} : Sizes{steps, sequences};
   }
@@ -31,7 +33,7 @@ struct Batch {
   Sequences<T> view(const Array& array) const {
     T* const data = static_cast<T*>(array.data);
     const Index outer = array.strides[0], inner = array.strides[1];
-    if (packed) return {data, sequences * outer, outer};
+    if (packed || one_step) return {data, sequences * outer, outer};
     if (unbatched) return {data, outer, outer};
     return {data, batch_first ? inner : outer, batch_first ? outer : inner};
   }

@@ -19,6 +19,11 @@ struct Weights {
         b_ih(static_cast<S*>(arrays[kBIh].data)),
         b_hh(static_cast<S*>(arrays[kBHh].data)) {}
 
+  // The [outputs, units] matrix of a step's second product, if it has one.
+  Matrix<S> inner(const Layer& layer) const {
+    return layer.cell.gates_last_operand ? w_hh.from(layer.sums_from_h()) : w_hr;
+  }
+
   Matrix<S> w_ih, w_hh, w_hr;
   S *b_ih = nullptr, *b_hh = nullptr;
 };
@@ -52,6 +57,18 @@ struct ForwardCall {
   std::vector<LayerArrays> layers = {};
 };
 
+// The weights' gradients over many small calls. Each call leaves only its rows, and a device
+// multiplies those a block at a time, where each would otherwise make a whole gradient.
+struct Deferred {
+  Deferred(const Model& model, std::vector<WeightArrays> results)
+      : type(model.type), network(model.network), results(std::move(results)) {}
+  virtual ~Deferred() = default;
+
+  Type type;
+  Network network;
+  std::vector<WeightArrays> results;
+};
+
 template <class S>
 struct BackwardCall {
   struct LayerArrays {
@@ -63,6 +80,7 @@ struct BackwardCall {
 
   Sequences<const S> dy;
   Result<S> dx;
+  Deferred* deferred;  // Takes the place of the weights' gradients.
   std::vector<LayerArrays> layers = {};
 };
 

@@ -20,8 +20,9 @@ struct Outputs {
 
 // Which gradients backward is to compute.
 struct Wanted {
-  bool x, states;
-  std::optional<std::vector<bool>> weights;  // For each array that the layers have. None for all.
+  bool x = false, states = false;
+  std::optional<std::vector<bool>> weights{};  // For each array that the layers have. None for all.
+  Deferred* deferred = nullptr;  // In place of any weights' gradients of this call's own.
 };
 
 struct Gradients {
@@ -82,7 +83,7 @@ std::pair<Outputs, typename Device::Job> forward(const Device& device, const Mod
   Outputs outputs{.y = arguments.y, .states = allocate_states(job, model.type, host)};
   if (arguments.sequences && !arguments.y)
     outputs.y = host.allocate(model.type, job.axes().append(job.network.outputs()));
-  if (!job.stacked) outputs.last = host.allocate(model.type, job.last_shape());
+  if (!job.stacked && !job.one_step) outputs.last = host.allocate(model.type, job.last_shape());
   Device::with_type(model.type, [&]<class S>(S) {
     device.forward(job, forward_call<S>(job, model, arguments, outputs), arguments, host);
   });
@@ -97,16 +98,21 @@ Gradients backward(const Device& device, const typename Device::Job& job, const 
               model.network.has_shape_of(job.network),
           "weights");
   job.check_gradients(dy, {}, dstates);
-  Gradients gradients{.weights = allocate_weights(model, host, wanted)};
+  require(!wanted.deferred || (wanted.deferred->type == job.type &&
+                               wanted.deferred->network.has_shape_of(job.network)),
+          "deferred");
+  Gradients gradients;
+  if (!wanted.deferred) gradients.weights = allocate_weights(model, host, wanted);
   if (wanted.x) gradients.x = host.allocate(model.type, job.axes().append(job.network.width(0)));
   if (wanted.states) gradients.states = allocate_states(job, model.type, host);
   Device::with_type(model.type, [&]<class S>(S) {
     BackwardCall<S> call{job.template view<const S>(dy),
-                         {job.template view<S>(gradients.x), gradients.x.memory}};
+                         {job.template view<S>(gradients.x), gradients.x.memory},
+                         wanted.deferred};
     call.layers.reserve(model.layers.size());
     for (std::size_t i = 0; i < model.layers.size(); ++i) {
       call.layers.push_back({Weights<const S>(model.layers[i].weights),
-                             Weights<S>(gradients.weights[i]),
+                             wanted.deferred ? Weights<S>() : Weights<S>(gradients.weights[i]),
                              state_of_layer<const Sum<S>>(job, dstates, i),
                              state_of_layer<Sum<S>>(job, gradients.states, i)});
     }

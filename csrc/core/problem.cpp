@@ -27,7 +27,22 @@ Batch read_packed(const Array& x, const Array& batch_sizes) {
   return {.steps = steps, .sequences = sizes[0], .rows = rows, .packed = true};
 }
 
+Batch read_one_step(const Arguments& arguments, Index inputs) {
+  const Sizes& x = arguments.x.shape;
+  if (x.rank() < 1 || x.rank() > 2 || x.back() != inputs)
+    refuse_shape({"x"}, arguments.x,
+                 "[B, " + to_string(inputs) + "] or [" + to_string(inputs) + "]");
+  require(!arguments.batch_sizes, "batch_sizes");
+  const Index sequences = x.rank() == 1 ? 1 : x[0];
+  return {.steps = 1,
+          .sequences = sequences,
+          .rows = sequences,
+          .unbatched = x.rank() == 1,
+          .one_step = true};
+}
+
 Batch read_batch(const Arguments& arguments, Index inputs) {
+  if (arguments.one_step) return read_one_step(arguments, inputs);
   const Sizes& x = arguments.x.shape;
   const bool batch_first = arguments.batch_first;
   if (x.rank() < 2 || x.rank() > 3 || x.back() != inputs) {
@@ -50,7 +65,7 @@ Batch read_batch(const Arguments& arguments, Index inputs) {
 
 // For a shape that is wrong only because the caller has T and B the other way round.
 std::string swap_hint(const Batch& batch, const Sizes& given, const Sizes& expected) {
-  bool fits = !batch.unbatched && !batch.packed && given.rank() == expected.rank();
+  bool fits = batch.axes().rank() == 2 && given.rank() == expected.rank();
   for (int axis = 0; fits && axis < given.rank(); ++axis) {
     fits = given[axis] == expected[axis] || (std::minmax({given[axis], expected[axis]}) ==
                                              std::minmax({batch.steps, batch.sequences}));

@@ -22,7 +22,7 @@ struct Arguments {
   Array lengths{}, mask{}, reset{}, batch_sizes{};
   Dropout dropout{};
   Array seed{};  // [1] on a GPU, in place of the dropout's own.
-  bool batch_first = false;
+  bool batch_first = false, one_step = false;
   bool stacked = false;  // Then there is no `last`.
   bool sequences = true, save = false;
   Array y{};  // To be filled, in place of a new array.

@@ -1,34 +1,53 @@
 #include "cpu/device.h"
 
-#include "cpu/snapshots.h"
-
 namespace fastrnn {
+namespace {
+
+Isa isa_of(const Model& prepared) {
+  return static_cast<const PackedModel*>(prepared.packed.get())->isa;
+}
+
+}  // namespace
 
 Job Cpu::plan(const Model& model, const Arguments& arguments, int threads) const {
   Job job(model, arguments);
-  Overrides choices = overrides;
-  if (model.packed) {
-    choices.isa = static_cast<const PackedModel*>(model.packed.get())->isa;
-    choices.pack = true;
-  }
-  job.plan = make_plan(job.network, job.schedule, bytes_of(model.type), job.save,
-                       {isa, threads, l2_bytes}, choices);
+  const auto prepared = model.packed ? std::optional(isa_of(model)) : std::nullopt;
+  job.plan = make_plan(job.network, job.schedule, bytes_of(model.type), job.save, prepared,
+                       {isa, threads, l2_bytes}, overrides);
   job.schedule.deal(job.plan.teams, job.plan.group_size);
   return job;
 }
 
-std::shared_ptr<const Model> Cpu::snapshot(const Model& model, Host& host) const {
-  return take_snapshot(model, host);
+std::unique_ptr<DeferredRows> Cpu::defer(const Model& model, const Wanted& wanted,
+                                         Host& host) const {
+  std::unique_ptr<DeferredRows> deferred;
+  with_type(model.type, [&]<class T>(T) {
+    deferred = kernels<T>(isa_for(model)).defer(model, allocate_weights(model, host, wanted));
+  });
+  return deferred;
 }
 
 // The packed biases are summed, so the model keeps them as they were given too.
-std::shared_ptr<const Model> Cpu::prepare(const Model& model, Host& host) const {
+std::shared_ptr<const Model> Cpu::prepare(Model model, Host& host) const {
   const auto prepared = copy_of(model, /*matrices=*/false, host);
-  const Isa chosen = overrides.isa.value_or(choose_isa(model.network, bytes_of(model.type), isa));
   with_type(model.type, [&]<class T>(T) {
-    host.run_long([&](const Interrupted&) { prepared->packed = kernels<T>(chosen).pack(model); });
+    host.run_long(
+        [&](const Interrupted&) { prepared->packed = kernels<T>(isa_for(model)).pack(model); });
   });
   return prepared;
+}
+
+void Cpu::unprepare(const Model& model, const std::vector<WeightArrays>& into, Host& host) const {
+  require(bool(model.packed), "weights");
+  with_type(model.type, [&]<class T>(T) {
+    host.run_long([&](const Interrupted&) { kernels<T>(isa_of(model)).unpack(model, into); });
+    for (std::size_t i = 0; i < into.size(); ++i) {
+      for (const Weight bias : {kBIh, kBHh}) {
+        const Array& from = model.layers[i].weights[bias];
+        std::copy_n(from.matrix<T>().data, from.shape[0], into[i][bias].matrix<T>().data);
+      }
+    }
+  });
 }
 
 }  // namespace fastrnn

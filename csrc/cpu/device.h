@@ -3,6 +3,7 @@
 
 #include "core/passes.h"
 #include "cpu/kernels.h"
+#include "cpu/snapshots.h"
 
 namespace fastrnn {
 
@@ -42,23 +43,37 @@ struct Cpu {
 
   template <class T>
   void backward(const Job& job, BackwardCall<T> call, Host& host) const {
+    if (auto* const deferred = static_cast<DeferredRows*>(call.deferred)) {
+      require(deferred->isa == job.plan.isa, "deferred");
+      deferred->make_room(job.schedule.rows(), host);
+    }
     call.dy.step_rows = call.dx.values.step_rows = job.schedule.step_rows();
     run(job, host, [&](const Interrupted& interrupted) {
       kernels<T>(job.plan.isa).backward(job, call, interrupted);
     });
   }
 
-  // A plain copy of the weights, which both passes can read.
-  std::shared_ptr<const Model> snapshot(const Model& model, Host& host) const;
+  // An empty sum of the gradients that are wanted, for backward passes to add to.
+  std::unique_ptr<DeferredRows> defer(const Model& model, const Wanted& wanted, Host& host) const;
 
-  // A copy in the form that the forward pass reads fastest.
-  std::shared_ptr<const Model> prepare(const Model& model, Host& host) const;
+  // A plain copy of the weights, which both passes can read.
+  std::shared_ptr<const Model> snapshot(Model model, Host& host) const {
+    return take_snapshot(std::move(model), host);
+  }
+
+  // A copy in the form that the forward pass reads fastest, and the way back from it.
+  std::shared_ptr<const Model> prepare(Model model, Host& host) const;
+  void unprepare(const Model& model, const std::vector<WeightArrays>& into, Host& host) const;
 
   Isa isa;
   Index l2_bytes;
   Overrides overrides;
 
  private:
+  Isa isa_for(const Model& model) const {
+    return overrides.isa.value_or(choose_isa(model.network, bytes_of(model.type), isa));
+  }
+
   // Beside a busy Python thread, getting the GIL back would take far longer than a brief job.
   template <class Work>
   static void run(const Job& job, Host& host, Work work) {

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "core/call.h"
+#include "core/host.h"
 #include "core/problem.h"
 #include "cpu/plan/plan.h"
 #include "cpu/plan/schedule.h"
@@ -20,8 +21,29 @@ struct Job : Problem {
   bool sweeps_back = false;  // See `Product::right_to_left`.
 };
 
+// For work that is not a pass: one team, with a thread for each whole share that it comes to.
+template <class Body>
+void run_in_shares(double shares, Host& host, Body body) {
+  if (shares < 2) return run_in_teams(1, 1, std::ref(body));
+  const int threads = std::min<double>(shares, thread_limit());
+  host.run_long([&](const Interrupted&) { run_in_teams(1, threads, std::ref(body)); });
+}
+
 // What a model's `packed` points to. Each instruction set derives its own.
 struct PackedModel {
+  Isa isa;
+};
+
+// Each instruction set derives its own here too.
+struct DeferredRows : Deferred {
+  DeferredRows(Isa isa, const Model& model, std::vector<WeightArrays> results)
+      : Deferred(model, std::move(results)), isa(isa) {}
+
+  // For the call that comes next.
+  virtual void make_room(Index rows, Host& host) = 0;
+  // Completes the results.
+  virtual void finish(Host& host) = 0;
+
   Isa isa;
 };
 

@@ -10,19 +10,24 @@ namespace fastrnn {
 template <Isa kIsa, class T>
 Kernels<T> compiled_kernels() {
   using namespace FASTRNN_ISA;
-  return {[](Job& job, const ForwardCall<T>& call, const Interrupted& interrupted) {
-            Forward<T>(job, call).run(interrupted);
-          },
-          [](const Job& job, const BackwardCall<T>& call, const Interrupted& interrupted) {
-            Backward<T>(job, call).run(interrupted);
-          },
-          [](const Model& model) -> std::shared_ptr<const PackedModel> {
-            return std::make_shared<PackedStack<T>>(kIsa, model);
-          },
-          peak_flops<T>,
-          cache_rate<T>,
-          widen_halves,
-          narrow_to_halves};
+  return {
+      [](Job& job, const ForwardCall<T>& call, const Interrupted& interrupted) {
+        Forward<T>(job, call).run(interrupted);
+      },
+      [](const Job& job, const BackwardCall<T>& call, const Interrupted& interrupted) {
+        Backward<T>(job, call).run(interrupted);
+      },
+      [](const Model& model) -> std::shared_ptr<const PackedModel> {
+        return std::make_shared<PackedStack<T>>(kIsa, model);
+      },
+      PackedStack<T>::unpack,
+      [](const Model& model, std::vector<WeightArrays> results) -> std::unique_ptr<DeferredRows> {
+        return std::make_unique<DeferredSums<T>>(kIsa, model, std::move(results));
+      },
+      peak_flops<T>,
+      cache_rate<T>,
+      widen_halves,
+      narrow_to_halves};
 }
 
 template Kernels<float> compiled_kernels<Isa::FASTRNN_ISA, float>();

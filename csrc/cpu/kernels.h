@@ -13,6 +13,8 @@ struct Kernels {
   void (*forward)(Job& job, const ForwardCall<T>& call, const Interrupted& interrupted);
   void (*backward)(const Job& job, const BackwardCall<T>& call, const Interrupted& interrupted);
   std::shared_ptr<const PackedModel> (*pack)(const Model& model);
+  void (*unpack)(const Model& packed, const std::vector<WeightArrays>& into);
+  std::unique_ptr<DeferredRows> (*defer)(const Model& model, std::vector<WeightArrays> results);
   double (*peak_flops)(int threads);
   double (*cache_rate)(int threads, Index bytes);
   void (*widen_halves)(const std::uint16_t* from, float* to, Index count);

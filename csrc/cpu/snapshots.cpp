@@ -1,23 +1,29 @@
 #include "cpu/snapshots.h"
 
+#include <atomic>
 #include <cstring>
+#include <mutex>
+#include <unordered_map>
 
-#include "runtime/memory.h"
+#include "cpu/job.h"
 
 namespace fastrnn {
 namespace {
 
-// Calls `body(ours, theirs, bytes)` for each stretch of two models' weights that have one shape.
-// Threads share the rows, where there are enough to repay them.
+using Layers = std::vector<GivenLayer>;
+
+// Calls `body(ours, theirs, bytes)` for each stretch of a contiguous model's weights, and of others
+// that have the same shapes. Threads share the rows.
 template <class Body>
-void for_each_stretch(const Model& ours, const Model& theirs, Host& host, Body body) {
+void for_each_stretch(const Model& ours, const Layers& theirs, Host& host, Body body) {
   const Index element = bytes_of(ours.type);
-  const auto work = [&](const Team& team) {
-    for (std::size_t i = 0; i < ours.layers.size(); ++i) {
+  constexpr double kBytesPerThread = 256 << 10;
+  run_in_shares(ours.network.weight_count() * element / kBytesPerThread, host, [&](Worker& worker) {
+    for (std::size_t i = 0; i < theirs.size(); ++i) {
       for (int weight = 0; weight < kMostWeights; ++weight) {
-        const Array &a = ours.layers[i].weights[weight], &b = theirs.layers[i].weights[weight];
+        const Array &a = ours.layers[i].weights[weight], &b = theirs[i].weights[weight];
         if (!a.data) continue;
-        const Range rows = team.share(a.shape[0]);
+        const Range rows = worker.team.share(a.shape[0]);
         const Index width = a.strides[0], together = b.strides[0] == width ? rows.size() : 1;
         for (Index row = rows.begin; row < rows.end; row += together) {
           body(static_cast<char*>(a.data) + row * width * element,
@@ -26,28 +32,96 @@ void for_each_stretch(const Model& ours, const Model& theirs, Host& host, Body b
         }
       }
     }
-  };
-  constexpr double kBytesPerThread = 256 << 10;
-  const double shares = ours.network.weight_count() * element / kBytesPerThread;
-  if (shares < 2) return work(Team(nullptr, 0, 1, 0, nullptr));
-  host.run_long([&](const Interrupted&) {
-    run_in_teams(1, std::min<double>(shares, thread_limit()),
-                 [&](Worker& worker) { work(worker.team); });
   });
 }
 
+bool has_weights_of(const Model& snapshot, const Model& model, Host& host) {
+  const auto alike = [](const GivenLayer& a, const GivenLayer& b) {
+    return a.kind == b.kind && a.reverse == b.reverse && a.place == b.place &&
+           std::ranges::equal(a.weights, b.weights, {}, &Array::shape, &Array::shape);
+  };
+  if (snapshot.type != model.type || !std::ranges::equal(snapshot.layers, model.layers, alike))
+    return false;
+  std::atomic<bool> equal = true;
+  for_each_stretch(snapshot, model.layers, host, [&](const char* a, const char* b, Index bytes) {
+    if (equal && std::memcmp(a, b, bytes) != 0) equal = false;
+  });
+  return equal;
+}
+
+// The first and last value of each array: enough to tell nearly all models apart at once.
+std::uint64_t fingerprint_of(const Model& model) {
+  std::uint64_t hash = 0;
+  for (const GivenLayer& layer : model.layers) {
+    for (const Array& array : layer.weights) {
+      Index last = 0;
+      for (int axis = 0; axis < array.shape.rank(); ++axis)
+        last += (array.shape[axis] - 1) * array.strides[axis];
+      for (const Index element : {Index{0}, last}) {
+        std::uint32_t word = 0;
+        if (array)
+          std::memcpy(&word, static_cast<char*>(array.data) + element * bytes_of(model.type), 4);
+        hash = (hash ^ word) * 0x9e3779b97f4a7c15u;
+      }
+    }
+  }
+  return hash;
+}
+
+// The snapshots that are in use, by their fingerprints.
+class Registry {
+ public:
+  // Older ones with the same fingerprint are forgotten, which bounds the comparisons.
+  using Newest = std::array<std::weak_ptr<const Model>, 8>;
+
+  Newest find(std::uint64_t fingerprint) {
+    const std::lock_guard lock(mutex_);
+    const auto found = snapshots_.find(fingerprint);
+    return found == snapshots_.end() ? Newest() : found->second;
+  }
+
+  void add(std::uint64_t fingerprint, const std::shared_ptr<const Model>& snapshot) {
+    const std::lock_guard lock(mutex_);
+    if (snapshots_.size() >= sweep_at_) {
+      std::erase_if(snapshots_,
+                    [](const auto& entry) { return std::ranges::all_of(entry.second, is_gone); });
+      sweep_at_ = 2 * snapshots_.size() + 16;
+    }
+    Newest& newest = snapshots_[fingerprint];
+    const auto freed = std::find_if(newest.begin(), newest.end() - 1, is_gone);
+    std::move_backward(newest.begin(), freed, freed + 1);
+    newest[0] = snapshot;
+  }
+
+ private:
+  static bool is_gone(const std::weak_ptr<const Model>& snapshot) { return snapshot.expired(); }
+
+  std::mutex mutex_;
+  std::unordered_map<std::uint64_t, Newest> snapshots_;
+  std::size_t sweep_at_ = 0;
+};
+
 }  // namespace
 
-std::shared_ptr<Model> copy_of(const Model& model, bool matrices, Host& host) {
-  const auto copy = std::make_shared<Model>(model);
+std::shared_ptr<Model> copy_of(Model model, bool matrices, Host& host) {
+  const Layers given = model.layers;
+  const auto copy = std::make_shared<Model>(std::move(model));
   copy->memory = std::make_shared<Buffer>(
       Arena::allocate([&](Arena& arena) { copy->lay_out(arena, matrices); }));
-  for_each_stretch(*copy, model, host, std::memcpy);
+  for_each_stretch(*copy, given, host, std::memcpy);
   return copy;
 }
 
-std::shared_ptr<const Model> take_snapshot(const Model& model, Host& host) {
-  return copy_of(model, /*matrices=*/true, host);
+std::shared_ptr<const Model> take_snapshot(Model model, Host& host) {
+  static Registry& registry = *new Registry;  // Never destroyed: threads can outlive statics.
+  const std::uint64_t fingerprint = fingerprint_of(model);
+  for (const std::weak_ptr<const Model>& candidate : registry.find(fingerprint)) {
+    std::shared_ptr<const Model> snapshot = candidate.lock();
+    if (snapshot && has_weights_of(*snapshot, model, host)) return snapshot;
+  }
+  std::shared_ptr<const Model> snapshot = copy_of(std::move(model), /*matrices=*/true, host);
+  registry.add(fingerprint, snapshot);
+  return snapshot;
 }
 
 }  // namespace fastrnn

@@ -9,10 +9,10 @@
 namespace fastrnn {
 
 // Without `matrices`, only the biases are copied and the rest keep just their shapes.
-std::shared_ptr<Model> copy_of(const Model& model, bool matrices, Host& host);
+std::shared_ptr<Model> copy_of(Model model, bool matrices, Host& host);
 
 // If a snapshot with the same values is still in use, it is returned in place of another. So a loop
 // of steps holds one copy of its weights.
-std::shared_ptr<const Model> take_snapshot(const Model& model, Host& host);
+std::shared_ptr<const Model> take_snapshot(Model model, Host& host);
 
 }  // namespace fastrnn

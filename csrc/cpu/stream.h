@@ -13,27 +13,23 @@ class Stream {
     require(
         !states.empty() && std::all_of(states.begin(), states.end(), std::mem_fn(&Array::is_given)),
         "state");
-    arguments_.x.shape = {1, states[0].shape[0], model_->network.width(0)};
+    arguments_.one_step = true;
+    arguments_.x.shape = {states[0].shape[0], model_->network.width(0)};
     arguments_.states = std::move(states);
     plan();
   }
 
   // From [B, I] to [B, H]. Only one thread may call it at a time.
   Array step(const Array& x, Host& host) {
-    if (const Sizes expected{job_->sequences, job_->network.width(0)}; x.shape != expected)
-      refuse_shape({"x"}, x, expected.text());
+    if (x.shape != arguments_.x.shape) refuse_shape({"x"}, x, arguments_.x.shape.text());
     if (threads_ != thread_limit()) plan();
-    const Array y = host.allocate(model_->type, job_->last_shape());
-    const auto as_one_step = [](Array& to, const Array& rows) {
-      to.data = rows.data, to.memory = rows.memory;
-      to.strides = {rows.shape[0] * rows.strides[0], rows.strides[0], 1};
-    };
-    as_one_step(arguments_.x, x), as_one_step(outputs_.y, y);
+    arguments_.x = x;
+    outputs_.y = host.allocate(model_->type, job_->last_shape());
     Cpu::with_type(model_->type, [&]<class T>(T) {
       cpu_.forward(*job_, forward_call<T>(*job_, *model_, arguments_, outputs_), arguments_, host);
     });
     job_->sweeps_back ^= true;
-    return y;
+    return outputs_.y;
   }
 
  private:

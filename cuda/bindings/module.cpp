@@ -95,6 +95,11 @@ void bind_graphs(py::module_& module) {
 PYBIND11_MODULE(FASTRNN_MODULE, module) {
   bind_plan(module);
   bind_backend<Gpu, GpuHost>(module);
+  module.def("memory_of", [](py::handle snapshot) {
+    const auto* const own = unwrap<Backend<Gpu, GpuHost>::OwnModel>(snapshot);
+    require(own, "snapshot");
+    return own->memory;
+  });
   bind_graphs(module);
   module.def("load_cublas", Blas::load);
   module.def("set_up_cublas", Blas::set_up);

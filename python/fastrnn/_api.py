@@ -4,9 +4,10 @@ from __future__ import annotations
 
 from typing import Any
 
-from ._call import Backend, kernels_for, run_backward, run_forward
+from ._call import Backend, kernels_for, read_flags, run_backward, run_forward
 from ._chunks import ChunkedBackend, may_need_pieces, read_checkpoint
 from ._layers import Array, Layers
+from ._prepared import Prepared
 from ._results import Gradients, Output
 from ._stack import Stack
 
@@ -32,7 +33,7 @@ def forward(
     Args:
         x: [T, B, I], or [B, T, I] with `batch_first`. [T, I] is one sequence, and then results,
             states and masks have no B axis either.
-        layers: Their arrays decide the library and type of the results.
+        layers: Their arrays decide the library and type of the results. They may be prepared.
         state: The initial state, arranged as `layers` is: [B, H] for an `Elman` or `GRU`,
             (h, c) for an `LSTM`, a pair for a `Bidirectional`, a list for a list. None, at any
             level, means zeros.
@@ -47,14 +48,36 @@ def forward(
         seed: Fixes the masks, on any device. None draws new ones.
         checkpoint: Keeps states only every so many steps, and has `backward` recompute the rest.
     """
-    stack = Stack(layers)
-    kernels = kernels_for(stack)
+    if type(save) is not bool:
+        (save,) = read_flags(save=save)
+    prepared = None
+    if type(layers) is not Prepared:
+        stack = Stack(layers)
+        kernels = kernels_for(stack)
+    elif checkpoint is None:
+        prepared, stack, kernels = layers, layers._outline, layers._kernels
+    else:
+        stack, kernels = layers._plain, layers._kernels
     backend: Backend = kernels
-    if checkpoint is not None or (save is not True and may_need_pieces(kernels, stack.records, x)):
-        backend = ChunkedBackend(kernels, read_checkpoint(checkpoint))
+    if checkpoint is not None or (not save and may_need_pieces(kernels, stack.records, x)):
+        backend = ChunkedBackend(
+            kernels, read_checkpoint(checkpoint), prepared and prepared._weights
+        )
+        prepared = None
     drops = dropout, recurrent_dropout, seed
     return run_forward(
-        backend, stack, x, state, lengths, mask, reset, batch_first, sequences, save, drops
+        backend,
+        stack,
+        x,
+        state,
+        lengths,
+        mask,
+        reset,
+        batch_first,
+        sequences,
+        save,
+        drops,
+        prepared,
     )
 
 

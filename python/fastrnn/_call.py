@@ -30,8 +30,11 @@ packed layout, and holds how many sequences have each step. Then x, y and their 
 [rows, features], step after step, and there are no lengths, mask or reset.
 """
 
-Wanted: TypeAlias = tuple[bool, bool, Sequence[bool] | None]
-"""Whether backward is to give the gradients of x, of the state and of each weight (None: all)."""
+Wanted: TypeAlias = tuple[bool, bool, Any]
+"""Whether backward is to give the gradients of x, of the state and of each weight.
+
+The last is a list of flags, None for all, or the sums to which they are deferred.
+"""
 
 
 class Backend(Protocol):
@@ -73,10 +76,11 @@ def run_forward(
     sequences: bool,
     save: bool,
     drops: tuple[Any, Any, Any],
+    prepared: Any = None,
 ) -> Output:
-    """`drops` is dropout's two probabilities and its seed."""
+    """`drops` is dropout's two probabilities and its seed. `prepared` has the stack's weights."""
     if type(batch_first) is not bool or type(sequences) is not bool or type(save) is not bool:
-        batch_first, sequences, save = _read_flags(
+        batch_first, sequences, save = read_flags(
             batch_first=batch_first, sequences=sequences, save=save
         )
     arrays, (between_levels, recurrent, seed) = backend.arrays, drops
@@ -84,7 +88,10 @@ def run_forward(
     dropout = None if is_default and seed is None else read_dropout(stack, arrays, *drops)
     states = None if state is None else [part for part, _ in stack.flatten_state(state, "state")]
     try:
-        weights = backend.snapshot(stack.records) if save else stack.records
+        if prepared is None:
+            weights = kept = backend.snapshot(stack.records) if save else stack.records
+        else:
+            weights, kept = prepared._weights, save and prepared._for_backward
         y, last, finals, tape = backend.forward(
             (x, weights, states, lengths, mask, reset, None, dropout), batch_first, sequences, save
         )
@@ -93,7 +100,7 @@ def run_forward(
         raise
     if arrays.rounds:
         y, last = arrays.export_values(y) if sequences else None, arrays.export_values(last)
-    context = (backend, tape, weights, stack, sequences) if save else None
+    context = (backend, tape, kept, stack, sequences) if save else None
     return Output(y, last, stack.nest_state(finals), context)
 
 
@@ -112,7 +119,7 @@ def run_backward(
             "out must come from the same module's forward: fastrnn or fastrnn.reference"
         )
     if type(input_grad) is not bool:
-        (input_grad,) = _read_flags(input_grad=input_grad)
+        (input_grad,) = read_flags(input_grad=input_grad)
     if dy is None and dlast is None and dstate is None:
         raise ValueError("no gradient was given; expected at least one of dy, dlast and dstate")
     if dy is not None and not sequences:
@@ -154,7 +161,7 @@ def name_fault(error: Exception, stack: Stack, state: Any = None) -> None:
         error.args = (f"{stack.name(index)}: {error}",)
 
 
-def _read_flags(**flags: Any) -> list[bool]:
+def read_flags(**flags: Any) -> list[bool]:
     for name, value in flags.items():
         if getattr(value, "ndim", 0) or value not in (False, True):
             raise TypeError(f"{name} is {value!r}; expected True or False")

@@ -225,8 +225,16 @@ class Bidirectional:
             raise ValueError("Bidirectional's forward layer has reverse=True; expected False")
 
 
+class Immutable:
+    """Stands for layers, but keeps its weights to itself; see `prepare`."""
+
+    @property
+    def layers(self) -> Layers:
+        raise NotImplementedError
+
+
 Layer: TypeAlias = Cell | Bidirectional
-Layers: TypeAlias = Layer | list[Any] | tuple[Any, ...]
+Layers: TypeAlias = Layer | Immutable | list[Any] | tuple[Any, ...]
 SameLayers = TypeVar("SameLayers", bound=Layers)
 
 

@@ -60,6 +60,10 @@ class Backend:
         self, arguments: Arguments, batch_first: bool, save: bool, /
     ) -> tuple[Any, None, list[Any], Any]:
         """The same with states of [layers, B, H], here and in `backward`."""
+    def forward_step(
+        self, arguments: Arguments, save: bool, /
+    ) -> tuple[None, None, list[Any], Any]:
+        """The same for an x of [B, I] or [I]. The final h is the output."""
     def forward_into(
         self, arguments: Arguments, y: NumPyArray, /
     ) -> tuple[Any, Any, list[Any], None]: ...
@@ -71,6 +75,7 @@ class Backend:
         """A copy of the weights for both passes."""
     def prepare(self, records: list[Record], /) -> Any:
         """A copy of the weights in the form that the forward pass reads fastest."""
+    def unprepare(self, prepared: Any, /) -> list[Weights]: ...
     def check(self, arguments: Arguments, batch_first: bool, /) -> Any:
         """Checks shapes and lengths alone. `check_gradients` takes the result, or a tape."""
     def check_layers(self, records: list[Record], /) -> None: ...
@@ -78,6 +83,9 @@ class Backend:
 
     # On the CPU alone.
     def plan(self, arguments: Arguments, save: bool, threads: int, /) -> Plan: ...
+    def defer(self, weights: Any, wanted: Wanted, /) -> Any:
+        """Empty sums of the weights' gradients, for `backward` to leave its rows with."""
+    def finish(self, deferred: Any, /) -> list[Weights]: ...
     def stream(self, prepared: Any, state: tuple[NumPyArray, ...], /) -> Stream: ...
 
 def widen_halves(settings: Settings, bits: NumPyArray, /) -> NumPyArray: ...

@@ -49,6 +49,9 @@ class PythonBackend(ABC):
         self, saved: Any, dy: Array | None, dstates: States, wanted: Wanted
     ) -> tuple[Any, list[Any], list[Weights]]: ...
 
+    def read_weights(self, records: list[Record]) -> list[Record]:
+        return read_weights(self.arrays, records)
+
     def snapshot(self, records: Any) -> Any:
         """`run_forward` makes whatever copy it needs."""
         return records
@@ -58,7 +61,7 @@ class PythonBackend(ABC):
     ) -> tuple[Any, Any, list[Any], Any]:
         x, records, states, lengths, mask, reset, _, dropout = arguments
         arrays = self.arrays
-        records, x = read_weights(arrays, records), read_uncast(arrays, x)
+        records, x = self.read_weights(records), read_uncast(arrays, x)
         states = self._read_states(states, "state")
         lengths = None if lengths is None else arrays.read_integers(lengths, "lengths")
         mask = None if mask is None else arrays.read_flags(mask, "mask")

@@ -13,6 +13,7 @@ from ._layers import (
     Array,
     Bidirectional,
     Cell,
+    Immutable,
     Layers,
     Record,
     SameLayers,
@@ -36,6 +37,8 @@ class Stack:
     __slots__ = ("container", "paired", "records")
 
     def __init__(self, layers: Layers) -> None:
+        if isinstance(layers, Immutable):
+            layers = layers.layers
         self.container: type[list[Any] | tuple[Any, ...]] | None = None
         if isinstance(layers, list):
             self.container = list
@@ -103,6 +106,13 @@ class Stack:
             layers.append(cell_of(weights[index], kind, reverse))
         return self.nest(layers, Bidirectional)
 
+    def distinct_arrays(self) -> dict[int, Array]:
+        return {id(array): array for array in self.arrays()}
+
+    def map(self, f: Callable[[Array], Array]) -> Any:
+        by_id = {key: f(array) for key, array in self.distinct_arrays().items()}
+        return self.rebuild(self.look_up(by_id))
+
     def flatten_state(self, state: Any, name: str) -> list[tuple[Any, str]]:
         """The inverse of `nest_state`, with each item's name. None stands for all below it."""
         places = [record[PLACE] for record in self.records if record[PLACE] != SECOND_HALF]
@@ -135,13 +145,12 @@ class Stack:
 
 def parameters(layers: Layers) -> list[Array]:
     """The layers' arrays in a fixed order. An array that layers share is listed once."""
-    return list({id(array): array for array in Stack(layers).arrays()}.values())
+    return list(Stack(layers).distinct_arrays().values())
 
 
 def map_arrays(f: Callable[[Array], Array], layers: SameLayers) -> SameLayers:
     """The same layers with `f` applied to each array. Shared arrays stay shared."""
-    stack, by_id = Stack(layers), {id(array): f(array) for array in parameters(layers)}
-    mapped: SameLayers = stack.rebuild(stack.look_up(by_id))
+    mapped: SameLayers = Stack(layers).map(f)
     return mapped
 
 

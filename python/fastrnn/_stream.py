@@ -9,11 +9,12 @@ from typing import Any, NoReturn
 
 import numpy as np
 
-from ._call import kernels_for, name_fault
+from ._call import name_fault
 from ._devices import working_backend
 from ._devices.arrays import HOST, outside_inference_mode
 from ._devices.host_arrays import to_numpy
 from ._layers import WEIGHTS, Array, Layers, positive_integer, state_widths
+from ._prepared import prepare
 from ._stack import ALONE, Stack
 
 _BUSY = "this Stream is in the middle of another call; give each thread its own"
@@ -22,17 +23,14 @@ _BUSY = "this Stream is in the middle of another call; give each thread its own"
 class Stream:
     """Runs layers on input as it arrives, and carries their state from call to call.
 
-    It takes a snapshot of the weights: later changes to the layers do not reach it.
+    It prepares the layers, so later changes to them do not reach it. Streams that are given the
+    same result of `prepare` share its weights.
     """
 
     def __init__(self, layers: Layers, batch_size: int = 1, state: Any = None) -> None:
-        self._stack = stack = Stack(layers)
-        kernels = kernels_for(stack)
-        try:
-            self._weights = kernels.prepare(stack.records)
-        except (TypeError, ValueError) as error:
-            name_fault(error, stack)
-            raise
+        prepared = prepare(layers)
+        stack, kernels = prepared._outline, prepared._kernels
+        self._stack, self._weights = stack, prepared._weights
         _refuse_lookahead(stack)
         self._kernels, self._arrays = working_backend(kernels), (arrays := kernels.arrays)
         self._exports = self._kernels is not kernels

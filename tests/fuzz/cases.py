@@ -108,10 +108,12 @@ def native_copies():
 
     def copy_and_run(records):
         prepared = BACKEND.prepare(records)
+        BACKEND.unprepare(prepared)
         BACKEND.forward((x, prepared, states, *rest), False, True, False)
         train(BACKEND, (x, BACKEND.snapshot(records), states, *rest))
 
     yield from spoiled(copy_and_run, records)
+    yield from spoiled(BACKEND.unprepare, BACKEND.prepare(records))
     yield from spoiled(BACKEND.check, (x, records, states, *rest), False)
     tape = BACKEND.forward((x, records, states, *rest), False, True, True)[-1]
     for make, layers in itertools.product(
@@ -120,6 +122,7 @@ def native_copies():
         other = make(Stack(layers).records)
         yield "other weights", partial(BACKEND.backward, tape, other, None, None, EVERY_GRADIENT)
         yield "another type", partial(DOUBLE.forward, (x, other, None, *rest), False, True, False)
+        yield "unprepare", partial(BACKEND.unprepare, other)
 
 
 def native_streams():

@@ -25,8 +25,7 @@ class Backward {
         job_, interrupted,
         [this](Team& everyone, Team&) {
           clear_gaps(call_.dx, job_.network.width(0), job_.schedule, everyone);
-          for (std::size_t i = 0; i < layers_.size(); ++i)
-            weights_[i].prepare(layers_[i], call_.layers[i].weights, everyone);
+          for (const BackwardWeights<T>& layer : weights_) layer.prepare(everyone);
           everyone.meet();
         },
         [&](const Cursor<T>& at) {
@@ -40,8 +39,10 @@ class Backward {
     const Plan& plan = job_.plan;
     driver_.lay_out(arena, job_, Direction::backward, /*hands_over=*/true);
     weights_.clear(), operands_.clear(), sums_.clear();
-    for (const Layer& layer : layers_)
-      weights_.emplace_back(arena, layer, layer.level > 0 || call_.dx.values);
+    for (std::size_t i = 0; i < layers_.size(); ++i) {
+      weights_.emplace_back(arena, layers_[i], call_.layers[i].weights, plan.packing[i].backward,
+                            layers_[i].level > 0 || call_.dx.values);
+    }
     Index widest = job_.network.widest();
     for (const Layer& layer : layers_) widest = std::max(widest, layer.units);
     for (int thread = 0; thread < plan.teams * plan.members; ++thread) {
@@ -75,6 +76,8 @@ class Backward {
         at.pipeline.await_turn(i);
         layer.run_recurrence(bool(call_.layers[i].initial_gradient.h));
         at.pipeline.end_turn(i);
+        if (const auto* const deferred = static_cast<const DeferredSums<T>*>(call_.deferred))
+          layer.defer_weight_gradients(deferred->waiting(i), deferred->first_new_row());
         char& begun = has_begun(at.replica, i, at.team.member());
         layer.add_weight_gradients(sums_of(at.replica, i), !begun, operands_[at.thread]);
         if (!begun) begun = true;  // A needless write would take the line from other cores.
@@ -91,15 +94,19 @@ class Backward {
   // pass.
   void pass_down(const Cursor<T>& at, const Pass& pass, Index index) const {
     const Layer& layer = layers_[index];
-    if (!weights_[index].passes_down) return;
+    if (!weights_[index].w_ih) return;
     const Matrix<T> dx = at.below(layer);
     const Range inputs = at.share(layer.inputs);
     // The second half of a bidirectional level has gone first, and left its part in the target.
     const bool adds = layer.column + layer.outputs < job_.network.width(layer.level + 1);
     if (adds) gather(dx, target(at, pass), at.all_rows(), inputs);
-    multiply(Product<T>{at.sums(layer), adds ? dx : Matrix<T>{}, dx, at.block().rows, layer.sums(),
-                        inputs, at.scratch.prefetcher},
-             weights_[index].w_ih);
+    weights_[index].w_ih.apply({.a = part_in(at, index).input_sums(),
+                                .start = adds ? dx : Matrix<T>{},
+                                .c = dx,
+                                .rows = at.block().rows,
+                                .depth = layer.sums(),
+                                .columns = inputs,
+                                .prefetcher = at.scratch.prefetcher});
     if (layer.column == 0) at.drop(layer, dx, inputs);
     if (index == pass.layers.begin) scatter(target(at, pass), dx, at.all_rows(), inputs);
   }
@@ -112,7 +119,7 @@ class Backward {
     prefetcher.clear();
     prefetcher.add(tape_.levels[bottom.level].from(at.tape_row(at.block())), at.all_rows(),
                    {0, bottom.inputs});
-    for (Index i = pass.layers.begin; i < pass.layers.end; ++i) {
+    for (Index i = pass.layers.begin; i < pass.layers.end && tape_.output(layers_[i]); ++i) {
       prefetcher.add(tape_.output(layers_[i]).from(at.tape_row(next)), {0, next.rows},
                      {0, layers_[i].outputs});
     }

@@ -4,10 +4,10 @@
 #include <functional>
 
 #include "cpu/engine/backward_weights.h"
+#include "cpu/engine/deferred_sums.h"
 #include "cpu/engine/driver.h"
 #include "cpu/engine/pointwise.h"
 #include "cpu/engine/tape.h"
-#include "cpu/engine/weight_sums.h"
 
 namespace fastrnn::FASTRNN_ISA {
 
@@ -64,55 +64,53 @@ class BackwardLayer {
       rows.dh = gradient.from(step.row), rows.kept = kept.from(step.row);
       rows.result = dsums.from(step.row), rows.rows = step.runs;
       layer_.has_inner_product() ? step_with_inner_product(cell, rows, step) : cell.backward(rows);
-      at_.exchange(rows.result, step.runs, layer_.units, layer_.sum_gradients())
-          .complete_and_multiply(
-              {.a = rows.result,
-               .c = rows_.carry,
-               .rows = wants_initial_gradient || step.next_runs > 0 ? step.runs : 0,
-               .depth = layer_.sums_from_h(),
-               .columns = outputs_,
-               .prefetcher = at_.scratch.prefetcher,
-               .right_to_left = step.is_odd()},
-              weights_.w_hh);
+      weights_.w_hh.apply(
+          {.a = rows.result,
+           .c = rows_.carry,
+           .rows = wants_initial_gradient || step.next_runs > 0 ? step.runs : 0,
+           .depth = layer_.sums_from_h(),
+           .columns = outputs_,
+           .prefetcher = at_.scratch.prefetcher,
+           .right_to_left = step.is_odd()},
+          at_.exchange(rows.result, step.runs, layer_.units, layer_.sum_gradients()));
       if (rows_.factors)
         combine_rows(rows_.carry, rows_.carry, rows_.factors, step.runs, outputs_,
                      std::multiplies());
     }
   }
 
-  // Leaves the gradient of the input's sums in the block. `operand` is scratch memory.
-  void add_weight_gradients(const WeightSums<T>& totals, bool first, Panels<T> operand) const {
+  // `panels` is scratch memory.
+  void add_weight_gradients(const WeightSums<T>& totals, bool first, Panels<T> panels) const {
+    totals.add(layer_, {at_.sums(layer_), at_.above(layer_), at_.block().rows}, at_.team, first,
+               at_.scratch.prefetcher, [&](Operand operand) {
+                 return OperandRows<T>{panels, pack_operand(operand, panels)};
+               });
+  }
+
+  // In place of that, leaves the block's rows to be multiplied with those of other calls.
+  void defer_weight_gradients(const WaitingRows<T>& waiting, Index first_free_row) const {
+    const Index row = first_free_row + first_row();
+    copy_rows(waiting.dsums.from(row), at_.sums(layer_), at_.all_rows(),
+              at_.share(layer_.sum_gradients() * layer_.units));
+    if (waiting.dh) copy_rows(waiting.dh.from(row), at_.above(layer_), at_.all_rows(), outputs_);
+    for (int operand = at_.team.member(); operand < kOperands; operand += at_.team.members()) {
+      if (!waiting.operands[operand]) continue;
+      const Panels<T> panels = waiting.operands[operand].from(row);
+      const Range packed = pack_operand(Operand(operand), panels);
+      for (const Range zeros : {Range{0, packed.begin}, Range{packed.end, at_.block().rows}})
+        pack(panels.from(zeros.begin), {}, zeros.size(),
+             {0, zeros.size() > 0 ? layer_.outputs : 0});
+    }
+  }
+
+  // The gradient of the input's sums, which takes the place of that of the recurrent ones.
+  Matrix<T> input_sums() const {
     const Matrix<T> dsums = at_.sums(layer_);
-    const Index rows = at_.block().rows;
-    const auto block = [&](Matrix<const T> gradients, Index first_sum, Index sums) {
-      const Range share = at_.share(sums);
-      return SumsBlock<T>{gradients,
-                          rows,
-                          {first_sum + share.begin, first_sum + share.end},
-                          first,
-                          at_.scratch.prefetcher};
-    };
-    if (totals.bias) totals.bias.add(block(dsums, 0, layer_.sum_gradients() * layer_.units));
-    if (totals.w_hh) {
-      const Range carried = pack_previous_states(operand);
-      SumsBlock<T> from_h = block(dsums.from(carried.begin), 0, layer_.sums_from_h());
-      from_h.rows = carried.size();
-      totals.w_hh.add(from_h, operand.from(carried.begin));
-    }
-    if (layer_.has_inner_product() && (layer_.projects ? totals.w_hr : totals.w_hh)) {
-      pack(operand, Matrix<const T>(saved_.rows.operands.from(first_row())), rows,
-           whole_vectors(layer_.units));
-      layer_.projects ? totals.w_hr.add(block(at_.above(layer_), 0, layer_.outputs), operand)
-                      : totals.w_hh.add(block(dsums, layer_.sums_from_h(), layer_.units), operand);
-    }
     if (layer_.cell.scales_last_sum) {
       copy_rows(dsums.from(0, layer_.sums() - layer_.units), dsums.from(0, layer_.sums()),
                 at_.all_rows(), {0, layer_.units});
     }
-    if (!totals.w_ih) return;
-    const Matrix<const T> input = tape_.levels[layer_.level].from(first_row());
-    pack(operand, at_.drop(layer_, input, {0, layer_.inputs}), rows, whole_vectors(layer_.inputs));
-    totals.w_ih.add(block(dsums, 0, layer_.sums()), operand);
+    return dsums;
   }
 
  private:
@@ -123,16 +121,14 @@ class BackwardLayer {
     const Matrix<T> operand = to_operand.result;
     layer_.projects ? combine_rows(operand, operand, rows_.carry, step.runs, outputs_, std::plus())
                     : cell.candidate_gradient(to_operand);
-    at_.exchange(operand, step.runs, layer_.outputs)
-        .complete_and_multiply(
-            {.a = operand,
-             .c = rows_.inner,
-             .rows = step.runs,
-             .depth = layer_.outputs,
-             .columns = units_,
-             .prefetcher = at_.scratch.prefetcher,
-             .right_to_left = step.is_odd()},
-            layer_.projects ? weights_.w_hr : weights_.w_hh.from(layer_.sums_from_h()));
+    weights_.inner.apply({.a = operand,
+                          .c = rows_.inner,
+                          .rows = step.runs,
+                          .depth = layer_.outputs,
+                          .columns = units_,
+                          .prefetcher = at_.scratch.prefetcher,
+                          .right_to_left = step.is_odd()},
+                         at_.exchange(operand, step.runs, layer_.outputs));
     if (layer_.projects) {
       rows.dh = rows_.inner, rows.more_dh = {};
     } else if (rows_.factors) {
@@ -143,6 +139,18 @@ class BackwardLayer {
 
   // The tape may be read past the end of a row: the extra columns of the product are dropped.
   static Range whole_vectors(Index columns) { return {0, round_up(columns, kLanes<T>)}; }
+
+  // Returns the rows that it has packed. The others are zero.
+  Range pack_operand(Operand operand, Panels<T> panels) const {
+    if (operand == kPreviousStates) return pack_previous_states(panels);
+    const Index width = operand == kInputs ? layer_.inputs : layer_.units;
+    const Matrix<const T> rows =
+        operand == kInputs
+            ? at_.drop(layer_, tape_.levels[layer_.level].from(first_row()), {0, width})
+            : saved_.rows.operands.from(first_row());
+    pack(panels, rows, at_.block().rows, whole_vectors(width));
+    return at_.all_rows();
+  }
 
   // The forward pass came to a row from the step that this walk visits next, or started there.
   // Returns the rows that matter: all but those of a first step from zero states.

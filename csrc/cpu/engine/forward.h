@@ -20,7 +20,8 @@ class Forward {
       own_weights_.clear();
       for (int copy = 0; !call.packed && copy < job.plan.weight_copies(); ++copy) {
         for (std::size_t i = 0; i < layers_.size(); ++i)
-          own_weights_.emplace_back(arena, layers_[i], call.layers[i].weights, job.plan.packing[i]);
+          own_weights_.emplace_back(arena, layers_[i], call.layers[i].weights,
+                                    job.plan.packing[i].forward);
       }
       driver_.lay_out(arena, job, Direction::forward, /*hands_over=*/!job.save);
     });

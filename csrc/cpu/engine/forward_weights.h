@@ -32,6 +32,14 @@ class ForwardMatrix {
       pack_transposed(packed_, given_, depth_, {cut(gate + share.begin), cut(gate + share.end)});
   }
 
+  // The inverse of `prepare`.
+  void unpack(Matrix<T> to) const {
+    for (Index column = 0; column < gates_ * width_; ++column) {
+      const T* const from = packed_.at(0, column) + column % kLanes<T>;
+      for (Index k = 0; k < depth_; ++k) to[column][k] = from[k * kLanes<T>];
+    }
+  }
+
   // The product's own columns are overwritten.
   FASTRNN_INLINE void apply(Product<T>& product, const Spans& columns) const {
     columns.for_each(product.right_to_left, [&](Range span) FASTRNN_INLINE_LAMBDA {
@@ -53,12 +61,6 @@ class ForwardMatrix {
   Panels<T> packed_;
 };
 
-// Of a step's second product.
-template <class T>
-Matrix<T> inner_matrix(const Layer& layer, const Weights<T>& weights) {
-  return layer.projects ? weights.w_hr : weights.w_hh.from(layer.sums_from_h());
-}
-
 template <class T>
 struct ForwardWeights {
   ForwardWeights(Arena& arena, const Layer& layer, const Weights<const T>& given, Packing packing)
@@ -67,7 +69,7 @@ struct ForwardWeights {
         input_bias{arena.take<T>(layer.sums()), 0},
         recurrent_bias{layer.cell.scales_last_sum ? arena.take<T>(layer.sums()) : nullptr, 0} {
     if (layer.has_inner_product())
-      inner = {arena, inner_matrix(layer, given), 1, layer.outputs, layer.units, packing.inner};
+      inner = {arena, given.inner(layer), 1, layer.outputs, layer.units, packing.inner};
   }
 
   void prepare(const Layer& layer, const Weights<const T>& given, const Team& packers) const {
@@ -76,6 +78,11 @@ struct ForwardWeights {
     copy_row(input_bias.data, given.b_ih, share);
     if (recurrent_bias) return copy_row(recurrent_bias.data, given.b_hh, share);
     for (Index i = share.begin; given.b_hh && i < share.end; ++i) input_bias[0][i] += given.b_hh[i];
+  }
+
+  void unpack(const Layer& layer, const Weights<T>& to) const {
+    w_ih.unpack(to.w_ih), w_hh.unpack(to.w_hh);
+    inner.unpack(to.inner(layer));
   }
 
   ForwardMatrix<T> w_ih, w_hh, inner;
@@ -102,6 +109,11 @@ struct PackedStack : PackedModel {
 
   static const PackedStack& of(const void* packed) {
     return static_cast<const PackedStack&>(*static_cast<const PackedModel*>(packed));
+  }
+
+  static void unpack(const Model& model, const std::vector<WeightArrays>& into) {
+    for (std::size_t i = 0; i < into.size(); ++i)
+      of(model.packed.get()).layers[i].unpack(model.network.layers()[i], Weights<T>(into[i]));
   }
 
   std::vector<ForwardWeights<T>> layers;

@@ -1,6 +1,7 @@
 // What a forward pass keeps for the backward pass: its own copy of all but the weights.
 #pragma once
 
+#include <algorithm>
 #include <vector>
 
 #include "cpu/engine/pointwise.h"
@@ -33,6 +34,12 @@ struct Tape {
     return levels[layer.level + 1].from(0, layer.column);
   }
 
+  // A gated cell's output is needed only as the state before a further step.
+  static bool reads_top_output(const Job& job) {
+    const auto keeps_nothing = [](const Layer& layer) { return layer.cell.kept == 0; };
+    return job.schedule.longest() > 1 || std::ranges::any_of(job.network.layers(), keeps_nothing);
+  }
+
   void lay_out(Arena& arena, const Job& job) {
     const Network& network = job.network;
     const Index rows = job.schedule.rows();
@@ -41,7 +48,8 @@ struct Tape {
     };
     levels.resize(network.levels() + 1);
     for (Index level = 0; level <= network.levels(); ++level) {
-      levels[level] = arena.take_matrix<T>(rows, network.width(level));
+      levels[level] =
+          take(level < network.levels() || reads_top_output(job), rows, network.width(level));
     }
     layers.clear();
     for (const Layer& layer : network.layers()) {

@@ -5,7 +5,7 @@
 
 #include <algorithm>
 
-#include "cpu/job.h"
+#include "cpu/engine/rows.h"
 #include "cpu/products/pack.h"
 #include "cpu/products/product.h"
 #include "runtime/threads.h"
@@ -42,10 +42,10 @@ template <class T>
 class MatrixTotal : public Total<T> {
  public:
   // It sums into `result`, or with `is_private` into memory of its own.
-  MatrixTotal(Arena& arena, Matrix<T> result, bool is_private, const Sizes& shape)
-      : Total<T>{result.data, result ? checked_size(shape[0], shape[1]) : 0},
-        columns_(shape[1]),
-        edge_(arena.take_matrix<T>(result && columns_ % kLanes<T> ? shape[0] : 0, kLanes<T>)) {
+  MatrixTotal(Arena& arena, Matrix<T> result, bool is_private, Index rows, Index columns)
+      : Total<T>{result.data, result ? checked_size(rows, columns) : 0},
+        columns_(columns),
+        edge_(arena.take_matrix<T>(result && columns_ % kLanes<T> ? rows : 0, kLanes<T>)) {
     if (is_private) this->data = arena.take<T>(this->size);
   }
 
@@ -112,22 +112,68 @@ class BiasTotal : public Total<double> {
   }
 };
 
+// The rows that each of a layer's matrices multiplied going forward.
+enum Operand { kInputs, kPreviousStates, kInnerOperands, kOperands };
+
+// Some of a block's rows of an operand. The others are zero.
+template <class T>
+struct OperandRows {
+  Panels<T> panels;
+  Range rows;
+};
+
+// A block's gradients of a layer's sums and, for a projection, of its outputs.
+template <class T>
+struct BlockGradients {
+  Matrix<const T> dsums, dh;
+  Index rows;
+};
+
 template <class T>
 struct WeightSums {
   // The first replica sums straight into the results, and the others into private memory.
   WeightSums(Arena& arena, const Layer& layer, const Weights<T>& results, bool is_private)
-      : w_ih(arena, results.w_ih, is_private, layer.shape_of(kWIh)),
-        w_hh(arena, results.w_hh, is_private, layer.shape_of(kWHh)),
-        w_hr(arena, results.w_hr, is_private, layer.shape_of(kWHr)),
+      : matrices{{arena, results.w_ih, is_private, layer.sums(), layer.inputs},
+                 {arena, results.w_hh, is_private, layer.sums_from_h(), layer.outputs},
+                 {arena, results.inner(layer), is_private, layer.outputs, layer.units}},
         bias(arena, results.b_ih || results.b_hh ? layer.sum_gradients() * layer.units : 0) {}
 
+  // Adds a member's share of a block. `rows_of(operand)` is asked only for what is wanted.
+  template <class RowsOf>
+  void add(const Layer& layer, const BlockGradients<T>& block, const Team& team, bool first,
+           Prefetcher& prefetcher, RowsOf rows_of) const {
+    const auto add_to = [&](Operand operand, const OperandRows<T>& right, Matrix<const T> left,
+                            Range sums) {
+      matrices[operand].add(
+          {left.from(right.rows.begin), right.rows.size(), sums, first, prefetcher},
+          right.panels.from(right.rows.begin));
+    };
+    const auto share = [&](Index sums) { return share_of<T>(team, sums); };
+    if (bias) bias.add({block.dsums, block.rows, share(bias.size), first, prefetcher});
+    if (matrices[kPreviousStates])
+      add_to(kPreviousStates, rows_of(kPreviousStates), block.dsums, share(layer.sums_from_h()));
+    if (matrices[kInnerOperands]) {
+      add_to(kInnerOperands, rows_of(kInnerOperands),
+             layer.projects ? block.dh : block.dsums.from(0, layer.sums_from_h()),
+             share(layer.outputs));
+    }
+    if (!matrices[kInputs]) return;
+    // Where the last gate's input sums have gradients of their own, those lie one gate further on.
+    const OperandRows<T> inputs = rows_of(kInputs);
+    const auto [begin, end] = share(layer.sums());
+    const Index own =
+        std::clamp(layer.sums() - layer.cell.scales_last_sum * layer.units, begin, end);
+    add_to(kInputs, inputs, block.dsums, {begin, own});
+    if (own < end) add_to(kInputs, inputs, block.dsums.from(0, layer.units), {own, end});
+  }
+
   void merge(const WeightSums* other, const Team& everyone) const {
-    for (const auto matrix : {&WeightSums::w_ih, &WeightSums::w_hh, &WeightSums::w_hr})
-      (this->*matrix).merge(other ? &(other->*matrix) : nullptr, everyone);
+    for (int i = 0; i < kOperands; ++i)
+      matrices[i].merge(other ? &other->matrices[i] : nullptr, everyone);
     bias.merge(other ? &other->bias : nullptr, everyone);
   }
 
-  MatrixTotal<T> w_ih, w_hh, w_hr;
+  MatrixTotal<T> matrices[kOperands];
   BiasTotal<T> bias;
 };
 

@@ -64,13 +64,8 @@ class Exchange {
     if (std::exchange(shared_, false)) collect();
   }
 
-  // The same, and a product with the rows as its left operand.
-  FASTRNN_INLINE void complete_and_multiply(const Product<T>& p, Panels<T> b) {
-    shared_ ? multiply_in_parts(p, p.columns, b) : multiply(p, b);
-  }
-
-  // Sums over this member's own share first, which hides the time that the others take to cross
-  // between cores.
+  // The same, and a product with the rows as its left operand. It sums over this member's own
+  // share first, which hides the time that the others take to cross between cores.
   void multiply_in_parts(const Product<T>& p, const Spans& columns, Panels<T> b) const {
     const Range own = share_of<T>(team_, width_);
     const auto sum_over = [&](Range depth, const Spans& spans, bool first) FASTRNN_INLINE_LAMBDA {

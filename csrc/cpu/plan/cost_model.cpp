@@ -20,6 +20,7 @@ constexpr double kHandoverCycles = 2400;         // Of a layer, in a pipeline.
 constexpr double kTapeBytesPerCycle = 6;  // In a pipeline, where another core may have saved a row.
 constexpr double kPackedBytesPerCycle = 12, kPackedBytesPerCycleFromMemory = 5;
 constexpr double kMostCachedWeightBytes = 16 << 20;  // With their packed copy, a usual L3 cache.
+constexpr double kInPlacePenalty = 0.2;  // On a backward product whose weights are not packed.
 constexpr double kStartCycles = 30'000, kStartCyclesPerThread = 1'000;
 
 }  // namespace
@@ -41,7 +42,7 @@ CostModel::Work CostModel::work_of_team(Split split) const {
   // Of shared weights a replica packs its part, and fetches the rest from other cores.
   const double own = shares_weights(split) ? 1.0 / split.replicas() : 1;
   return {rows, steps, std::min(steps, std::ceil(rows / longest_block(split))),
-          forced_packing ? 0 : own / rate + (1 - own) / kPeerStreamBytesPerCycle};
+          forced_packing || prepared ? 0 : own / rate + (1 - own) / kPeerStreamBytesPerCycle};
 }
 
 double CostModel::start_cycles(int threads) const {
@@ -135,15 +136,26 @@ CostModel::LayerProducts CostModel::products(const Layer& layer, const Work& wor
 }
 
 bool CostModel::packs(const ProductCosts& product, const Work& work) const {
-  if (product.depth < lanes()) return true;  // Too shallow for dot products.
+  if (prepared || product.depth < lanes()) return true;  // The latter is too shallow for dots.
   return forced_packing.value_or(product.bytes() * work.packing_cycles_per_byte <
                                  product.unpacked_cycles() - product.packed_cycles());
 }
 
-Packing CostModel::packing(const Layer& layer, Split split) const {
+bool CostModel::packs_going_back(const ProductCosts& product) const {
+  return forced_packing.value_or(product.bytes() / kPackedBytesPerCycle <
+                                 kInPlacePenalty * product.packed_cycles());
+}
+
+Plan::LayerPacking CostModel::packing(const Layer& layer, Split split) const {
   const Work work = work_of_team(split);
-  const auto [w_ih, w_hh, inner] = products(layer, work, split);
-  return {packs(w_ih, work), packs(w_hh, work), layer.has_inner_product() && packs(inner, work)};
+  const LayerProducts costs = products(layer, work, split);
+  const auto choose = [&](auto decide) -> Packing {
+    return {decide(costs.w_ih), decide(costs.w_hh),
+            layer.has_inner_product() && decide(costs.inner)};
+  };
+  return {
+      choose([&](const ProductCosts& product) { return packs(product, work); }),
+      choose([&](const ProductCosts& product) { return training && packs_going_back(product); })};
 }
 
 bool CostModel::shares_weights(Split split) const {

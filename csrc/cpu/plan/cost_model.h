@@ -13,7 +13,8 @@ struct CostModel {
   bool training;
   Isa isa;
   Index l2_bytes;
-  std::optional<bool> forced_packing;  // It is taken to be free, as a Stream's is.
+  std::optional<bool> forced_packing;  // It is taken to be free.
+  bool prepared;                       // Whether the forward pass finds its weights packed.
 
   // The whole call, with the threads split in this way.
   double cycles(Split split) const;
@@ -25,7 +26,7 @@ struct CostModel {
   Index longest_block(Split split) const;
 
   // Which of a layer's matrices make the call faster if they are packed first.
-  Packing packing(const Layer& layer, Split split) const;
+  Plan::LayerPacking packing(const Layer& layer, Split split) const;
 
   // Whether a packed copy of the weights for each replica would take too much memory.
   bool shares_weights(Split split) const;
@@ -53,6 +54,7 @@ struct CostModel {
   Work work_of_team(Split split) const;
   LayerProducts products(const Layer& layer, const Work& work, Split split) const;
   bool packs(const ProductCosts& product, const Work& work) const;
+  bool packs_going_back(const ProductCosts& product) const;
   LayerCycles layer_cycles(const Layer& layer, const Work& work, Split split) const;
   double pass_cycles(const Pass& pass, const Work& work, Split split) const;
 };

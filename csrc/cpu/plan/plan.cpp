@@ -70,11 +70,18 @@ Isa choose_isa(const Network& network, Index element_bytes, Isa widest) {
 }
 
 Plan make_plan(const Network& network, const Schedule& schedule, Index element_bytes, bool training,
-               const Machine& machine, const Overrides& overrides) {
+               std::optional<Isa> prepared, const Machine& machine, const Overrides& overrides) {
   Plan plan{};
-  plan.isa = overrides.isa.value_or(choose_isa(network, element_bytes, machine.isa));
-  const CostModel model{network,  schedule,         element_bytes, training,
-                        plan.isa, machine.l2_bytes, overrides.pack};
+  plan.isa =
+      prepared.value_or(overrides.isa.value_or(choose_isa(network, element_bytes, machine.isa)));
+  const CostModel model{.network = network,
+                        .schedule = schedule,
+                        .element_bytes = element_bytes,
+                        .training = training,
+                        .isa = plan.isa,
+                        .l2_bytes = machine.l2_bytes,
+                        .forced_packing = overrides.pack,
+                        .prepared = prepared.has_value()};
   const double alone = model.cycles({});
   plan.brief = !CostModel::repays_threads(alone);
   if (!plan.brief) {

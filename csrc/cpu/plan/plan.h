@@ -16,7 +16,7 @@ struct Machine {
   Index l2_bytes;
 };
 
-// Whether the forward pass packs a layer's matrices, or reads them where they are.
+// Whether a pass packs a layer's matrices, or reads them where they are.
 struct Packing {
   bool w_ih, w_hh, inner;
 };
@@ -40,7 +40,10 @@ struct Plan : Split {
   bool prefetch;        // Whether the rows are too many to be in cache already.
   bool brief;           // Whether it is over in microseconds.
   bool shares_weights;  // Whether all replicas read one packed copy, or each packs its own.
-  std::vector<Packing> packing;
+  struct LayerPacking {
+    Packing forward, backward;
+  };
+  std::vector<LayerPacking> packing;
 
   int weight_copies() const { return shares_weights ? 1 : replicas(); }
 };
@@ -55,7 +58,8 @@ struct Overrides {
 
 Isa choose_isa(const Network& network, Index element_bytes, Isa widest);
 
+// `prepared` is the instruction set that the weights are already packed for, if they are.
 Plan make_plan(const Network& network, const Schedule& schedule, Index element_bytes, bool training,
-               const Machine& machine, const Overrides& overrides);
+               std::optional<Isa> prepared, const Machine& machine, const Overrides& overrides);
 
 }  // namespace fastrnn

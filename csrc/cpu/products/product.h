@@ -41,29 +41,29 @@ constexpr Index kWidestTiles[kTileRows + 1] = {0,
                                                widest_tile(5),
                                                widest_tile(6)};
 
-template <class T>
-using StripKernel = void (*)(const Strip<T>&);
+// Each k of an operand that lies in rows is a stream of its own, and the hardware follows only a
+// few.
+constexpr Index kDeepestInRows = 32;
 
-template <class T, Left kLeft, std::size_t... kShapes>
-constexpr std::array<StripKernel<T>, sizeof...(kShapes)> strip_kernels(
-    std::index_sequence<kShapes...>) {
+template <class T, Left kLeft, class Right, std::size_t... kShapes>
+constexpr auto strip_kernels(std::index_sequence<kShapes...>) {
   constexpr Index kWidths = widest_tile(1);
-  return {multiply_strip<T, kLeft, kShapes / kWidths + 1,
-                         std::min<Index>(kShapes % kWidths + 1,
-                                         widest_tile(kShapes / kWidths + 1))>...};
+  return std::array{multiply_strip<T, kLeft, Right, kShapes / kWidths + 1,
+                                   std::min<Index>(kShapes % kWidths + 1,
+                                                   widest_tile(kShapes / kWidths + 1))>...};
 }
 
-template <class T, Left kLeft>
-FASTRNN_INLINE StripKernel<T> strip_kernel(Index rows, Index vectors) {
+template <class T, Left kLeft, class Right>
+FASTRNN_INLINE auto strip_kernel(Index rows, Index vectors) {
   static constexpr auto kKernels =
-      strip_kernels<T, kLeft>(std::make_index_sequence<kTileRows * widest_tile(1)>());
+      strip_kernels<T, kLeft, Right>(std::make_index_sequence<kTileRows * widest_tile(1)>());
   return kKernels[(rows - 1) * widest_tile(1) + vectors - 1];
 }
 
 // Rows [first, first + rows) of the product. Tile heights differ by at most one, since a short last
 // tile would run far below peak.
-template <Left kLeft, class T>
-FASTRNN_INLINE void multiply_band(const Product<T>& p, Panels<T> b, Index first, Index rows) {
+template <Left kLeft, class T, class Right>
+FASTRNN_INLINE void multiply_band(const Product<T>& p, Right b, Index first, Index rows) {
   const Index tiles = rows <= kTileRows ? 1 : ceil_div(rows, kTileRows),
               height = ceil_div(rows, tiles);
   const Index tall_tiles = rows - tiles * (height - 1), widest = kWidestTiles[height];
@@ -77,7 +77,7 @@ FASTRNN_INLINE void multiply_band(const Product<T>& p, Panels<T> b, Index first,
     const Index column = p.columns.begin + skipped * kLanes<T>;
     for (Index k = 0; k < p.depth; k += kDeepest) {
       const auto run = [&](Index row, Index tile_rows, Index count) FASTRNN_INLINE_LAMBDA {
-        strip_kernel<T, kLeft>(tile_rows, width)(
+        strip_kernel<T, kLeft, Right>(tile_rows, width)(
             {kLeft == Left::plain ? p.a.from(row, k) : p.a.from(k, row), b.from(k, column),
              k == 0 ? p.start.from(row, column) : p.c.from(row, column), p.c.from(row, column),
              std::min(kDeepest, p.depth - k), count, prefetches ? &p.prefetcher : nullptr,
@@ -110,6 +110,17 @@ FASTRNN_INLINE void multiply(const Product<T>& p, Panels<T> b) {
   if (kLeft == Left::plain && p.rows <= kTileRows)
     return detail::multiply_band<kLeft>(p, b, 0, p.rows);
   detail::multiply_in_bands<kLeft>(p, b);
+}
+
+// A few k at a time across all the columns, so that memory is read in the order in which it lies.
+template <class T>
+void multiply(const Product<T>& p, RowMajor<T> b) {
+  Product<T> piece = p;
+  for (Index k = 0; k < p.depth && p.rows > 0; k += detail::kDeepestInRows) {
+    piece.a = p.a.from(0, k), piece.depth = std::min(detail::kDeepestInRows, p.depth - k);
+    detail::multiply_band<Left::plain>(piece, b.from(k), 0, p.rows);
+    piece.start = p.c;
+  }
 }
 
 }  // namespace fastrnn::FASTRNN_ISA

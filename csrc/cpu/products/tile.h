@@ -1,4 +1,4 @@
-// The register tile, where nearly all the time goes. Every packed product runs through it.
+// The register tile, where nearly all the time goes. Every product but the dots runs through it.
 #pragma once
 
 #include "cpu/products/prefetch.h"
@@ -22,13 +22,26 @@ struct Panels {
   // Row k of the panel that starts at `column`.
   T* at(Index k, Index column) const { return data + column / kLanes<T> * stride + k * kLanes<T>; }
   Panels from(Index k, Index column = 0) const { return {at(k, column), stride}; }
+  Index to_next_vector() const { return stride; }
+  static Index to_next_k() { return kLanes<T>; }
+};
+
+// A right operand that is read where it lies, as b[k][column]. Only whole vectors of it may be.
+template <class T>
+struct RowMajor {
+  const T* data;
+  Index stride;
+
+  RowMajor from(Index k, Index column = 0) const { return {data + k * stride + column, stride}; }
+  static Index to_next_vector() { return kLanes<T>; }
+  Index to_next_k() const { return stride; }
 };
 
 // c = start + a * b, for a column of tiles that share their panels.
-template <class T>
+template <class T, class Right>
 struct Strip {
   Matrix<const T> a;
-  Panels<T> b;
+  Right b;
   Matrix<const T> start;  // May be c, one row repeated by a stride of 0, or nothing.
   Matrix<T> c;
   Index depth, tiles;
@@ -42,26 +55,27 @@ constexpr Index widest_tile(Index rows) {
   return rows == 1 ? 8 : fitting < 4 ? fitting : 4;
 }
 
-template <class T, Left kLeft, Index kRows, Index kVectors>
+template <class T, Left kLeft, Index kRows, Index kVectors, class Right>
 FASTRNN_INLINE void add_outer_product(Vec<T> (&sums)[kRows][kVectors], const T*& a, Index a_stride,
-                                      const T*& b, Index b_stride) {
+                                      const T*& b, const Right& right) {
   // Here each k is another cache line, at a stride that the hardware does not follow well.
   if constexpr (kLeft == Left::transposed) __builtin_prefetch(a + 8 * a_stride + kRows - 1);
   FASTRNN_UNROLL
   for (Index m = 0; m < kRows; ++m) {
     const Vec<T> factor = broadcast(a[kLeft == Left::plain ? m * a_stride : m]);
     FASTRNN_UNROLL
-    for (Index n = 0; n < kVectors; ++n) sums[m][n] += factor * load(b + n * b_stride);
+    for (Index n = 0; n < kVectors; ++n)
+      sums[m][n] += factor * load(b + n * right.to_next_vector());
   }
   a += kLeft == Left::plain ? 1 : a_stride;
-  b += kLanes<T>;
+  b += right.to_next_k();
 }
 
-template <class T, Left kLeft, Index kRows, Index kVectors>
-void multiply_strip(const Strip<T>& given) {
+template <class T, Left kLeft, class Right, Index kRows, Index kVectors>
+void multiply_strip(const Strip<T, Right>& given) {
   // Eight independent sums keep the multiply-add units busy, so small tiles also split the depth.
   constexpr Index kSums = kRows * kVectors, kWays = kSums <= 2 ? 4 : kSums <= 6 ? 2 : 1;
-  const Strip<T> strip = given;
+  const Strip<T, Right> strip = given;
   for (Index row = 0; row < strip.tiles * kRows; row += kRows) {
     const T* a = kLeft == Left::plain ? strip.a[row] : strip.a.data + row;
     const T* b = strip.b.data;
@@ -70,7 +84,7 @@ void multiply_strip(const Strip<T>& given) {
     const auto advance = [&]() FASTRNN_INLINE_LAMBDA {
       FASTRNN_UNROLL
       for (Index way = 0; way < kWays; ++way) {
-        add_outer_product<T, kLeft>(sums[way], a, strip.a.stride, b, strip.b.stride);
+        add_outer_product<T, kLeft>(sums[way], a, strip.a.stride, b, strip.b);
       }
     };
     while (strip.prefetcher) {
@@ -81,7 +95,7 @@ void multiply_strip(const Strip<T>& given) {
 #pragma GCC unroll 4
     for (; left >= kWays; left -= kWays) advance();
     for (; kWays > 1 && left > 0; --left) {
-      add_outer_product<T, kLeft>(sums[0], a, strip.a.stride, b, strip.b.stride);
+      add_outer_product<T, kLeft>(sums[0], a, strip.a.stride, b, strip.b);
     }
     // `start` comes last: its load has had time to arrive, and small terms are not lost against it.
     FASTRNN_UNROLL

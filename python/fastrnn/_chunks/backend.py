@@ -38,11 +38,18 @@ class ChunkedBackend(PythonBackend):
     """The same results as `kernels`, with states kept only every `checkpoint` steps.
 
     Inference needs no `checkpoint`: it is cut wherever the kernels' memory would grow with T.
+    It may run on `prepared` weights, and the records then give only their shapes.
     """
 
-    def __init__(self, kernels: _native.Backend, checkpoint: int | None) -> None:
+    def __init__(
+        self, kernels: _native.Backend, checkpoint: int | None, prepared: Any = None
+    ) -> None:
         super().__init__(kernels)
         self._working, self._checkpoint = working_backend(kernels), checkpoint
+        self._prepared = prepared
+
+    def read_weights(self, records: list[Record]) -> list[Record]:
+        return records if self._prepared else super().read_weights(records)
 
     def run_forward(
         self, arguments: Arguments, batch_first: bool, sequences: bool, save: bool
@@ -68,7 +75,7 @@ class ChunkedBackend(PythonBackend):
         return self._working.backward(tape, weights, _swap(dy, batch_first), dstates, wanted)
 
     def _weights(self, records: list[Record], save: bool) -> Any:
-        return self._working.snapshot(records) if save else records
+        return self._prepared or (self._working.snapshot(records) if save else records)
 
     def _piece_steps(self, arguments: Arguments, sequences: bool, save: bool) -> int:
         x, records, *_ = arguments

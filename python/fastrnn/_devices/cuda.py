@@ -13,7 +13,9 @@ from pathlib import Path
 from typing import Any
 
 from .. import _native
+from .._layers import Record
 from .gpu_arrays import CuPyArrays, TorchArrays
+from .gpu_snapshots import Snapshot, Snapshots
 
 _CUBLAS_12 = "libcublas.so.12"
 
@@ -115,5 +117,12 @@ def open_backend(library: str, device: str, type_name: str, settings: Any) -> _n
         )
     settings = settings or module.Settings(module.describe_device(arrays.index))
     module.set_up_cublas(arrays.index)  # Needed now or not, so that any later call can be captured.
-    backend: _native.Backend = module.Backend(settings, arrays)
+    snapshots = Snapshots(arrays)
+
+    class Backend(module.Backend):  # type: ignore[name-defined, misc]
+        def snapshot(self, records: list[Record]) -> Snapshot:
+            model = super().snapshot(records)
+            return snapshots.add(model, module.memory_of(model), records)
+
+    backend: _native.Backend = Backend(settings, arrays)
     return backend

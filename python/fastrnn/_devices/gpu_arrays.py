@@ -45,6 +45,13 @@ class GpuArrays(Arrays):
     def is_capturing(self) -> bool: ...
 
     @abstractmethod
+    def address_of(self, array: Array) -> int: ...
+
+    @abstractmethod
+    def compare_later(self, a: Array, b: Array) -> Callable[[], bool | None]:
+        """Queues a comparison of two byte arrays. The function gives None until it has run."""
+
+    @abstractmethod
     def _adopt(self, array: Array) -> Array:
         """An array of this library, from any on this device."""
 
@@ -133,6 +140,18 @@ class TorchArrays(GpuArrays):
         with self._torch.cuda.device(self.index):
             return bool(self._torch.cuda.is_current_stream_capturing())
 
+    def address_of(self, array: Array) -> int:
+        return int(array.data_ptr())
+
+    def compare_later(self, a: Array, b: Array) -> Callable[[], bool | None]:
+        words = self._torch.int64
+        differ = (a.view(words) != b.view(words)).any().to("cpu", non_blocking=True)
+        copied = self._record_event()
+        return lambda: not differ.item() if copied.query() else None
+
+    def _record_event(self) -> Any:
+        return self._torch.cuda.current_stream(self.index).record_event()
+
     def _adopt(self, array: Array) -> Array:
         if library_of(array) == "PyTorch":
             return array if type(array) is self.array_class else array.as_subclass(self.array_class)
@@ -201,6 +220,18 @@ class CuPyArrays(GpuArrays):
     def _contiguous(self, array: Array, type_name: str) -> Array:
         with self._on_device():
             return self._kept(array.astype(type_name, order="C", copy=False))
+
+    def address_of(self, array: Array) -> int:
+        return int(array.data.ptr)
+
+    def compare_later(self, a: Array, b: Array) -> Callable[[], bool | None]:
+        cuda = self._cupy.cuda
+        with self._on_device():
+            stream, pinned = cuda.get_current_stream(), cuda.alloc_pinned_memory(1)
+            differ = (a.view("int64") != b.view("int64")).any()
+            differ.data.copy_to_host_async(pinned.ptr, 1, stream)
+            copied = stream.record()
+        return lambda: not np.frombuffer(pinned, bool, 1)[0] if copied.done else None
 
     def _adopt(self, array: Array) -> Array:
         with self._on_device():

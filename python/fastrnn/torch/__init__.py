@@ -1,6 +1,18 @@
-"""Drop-ins for torch.nn.RNN, GRU and LSTM, on fastrnn's kernels."""
+"""Drop-ins for torch.nn's recurrent modules and cells, on fastrnn's kernels."""
 
 from ._accelerate import accelerate, restore
+from ._cells import GRUCell, LSTMCell, RNNCell
+from ._freeze import freeze
 from ._modules import GRU, LSTM, RNN
 
-__all__ = ["GRU", "LSTM", "RNN", "accelerate", "restore"]
+__all__ = [
+    "GRU",
+    "LSTM",
+    "RNN",
+    "GRUCell",
+    "LSTMCell",
+    "RNNCell",
+    "accelerate",
+    "freeze",
+    "restore",
+]

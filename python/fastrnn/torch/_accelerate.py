@@ -12,24 +12,31 @@ from typing import Any, TypeVar
 from torch import nn
 
 from .._layers import describe
+from ._cells import GRUCell, LSTMCell, RNNCell
 from ._classes import ADDED, SET_ASIDE, change_class, check_restorable, restore_module
-from ._modules import GRU, LSTM, RNN, Fused
+from ._drop_in import DropIn
+from ._modules import GRU, LSTM, RNN
 
 Model = TypeVar("Model")
 
-_DROP_INS: dict[Any, type] = {nn.RNN: RNN, nn.GRU: GRU, nn.LSTM: LSTM}
+_DROP_INS: dict[Any, type] = {
+    kind._original: kind for kind in (RNN, GRU, LSTM, RNNCell, GRUCell, LSTMCell)
+}
 
 
 def accelerate(model: Model) -> Model:
-    """Puts every nn.RNN, GRU and LSTM in `model` on fastrnn's kernels, and returns `model`.
+    """Puts every recurrent module and cell in `model` on fastrnn's kernels, and returns `model`.
 
     A subclass keeps its own methods, and reaches the kernels through `super().forward`.
     """
-    for path, module in _modules_of(model):
-        if isinstance(module, Fused) or not isinstance(module, (nn.RNN, nn.GRU, nn.LSTM)):
+    for path, module in modules_of(model):
+        if isinstance(module, DropIn) or not isinstance(module, tuple(_DROP_INS)):
+            continue
+        if isinstance(module, nn.RNNCellBase):
+            change_class(module, _accelerated)
             continue
         taken = [name for name in ADDED if hasattr(module, name)]
-        if type(module).permute_hidden not in {kind.permute_hidden for kind in _DROP_INS}:
+        if type(module).permute_hidden not in (nn.RNNBase.permute_hidden, nn.LSTM.permute_hidden):
             taken.append("permute_hidden")
         if taken:
             warnings.warn(
@@ -44,7 +51,7 @@ def accelerate(model: Model) -> Model:
 
 def restore(model: Model) -> Model:
     """Undoes `accelerate`, for tools that accept only torch.nn's own classes. Returns `model`."""
-    modules = [module for _, module in _modules_of(model) if isinstance(module, Fused)]
+    modules = [module for _, module in modules_of(model) if isinstance(module, DropIn)]
     for module in modules:
         check_restorable(module)
     for module in modules:
@@ -52,7 +59,7 @@ def restore(model: Model) -> Model:
     return model
 
 
-def _modules_of(model: Any) -> list[tuple[str, Any]]:
+def modules_of(model: Any) -> list[tuple[str, Any]]:
     if not isinstance(model, nn.Module):
         raise TypeError(f"model is {describe(model)}; expected a torch.nn.Module")
     return list(model.named_modules())

@@ -8,15 +8,24 @@ in `_Forward` and `_Backward`. What the kernels cannot derive comes from the com
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
+from operator import attrgetter
 from typing import Any
 
-import numpy as np
 import torch
 from torch import Tensor
 
 from .._layers import CELLS
 from . import _composed, _kernels, _operators
-from ._call import Spec, Steps, Tensors, spread
+from ._call import (
+    NO_STEPS,
+    Spec,
+    Steps,
+    Tensors,
+    as_sequence,
+    is_single_step,
+    run_as_sequence,
+    spread,
+)
 from ._internals import (
     bare_apply,
     in_forward_mode,
@@ -24,26 +33,53 @@ from ._internals import (
     is_batched,
     is_observed,
     is_readable,
+    will_run,
 )
+from ._loops import Loop, loop_for
 from ._packing import run_padded
 
 _PLAIN = frozenset({Tensor, torch.nn.Parameter})
-_NOTHING = np.empty(0, np.float32)  # `from_numpy` avoids the dispatcher, and `empty` does not.
+_requires_grad = attrgetter("requires_grad")
 _STEPS = len(Steps._fields)
+_COSTLY_MULTIPLY_ADDS = 1 << 26
+
+
+def needs_gradients(inputs: Tensors) -> bool:
+    return torch.is_grad_enabled() and True in map(_requires_grad, inputs)
+
+
+def are_plain(inputs: Tensors) -> bool:
+    return _PLAIN.issuperset(map(type, inputs)) and not inputs[0].is_meta
+
+
+def run_eagerly(spec: Spec, steps: Steps, inputs: Tensors) -> Tensors:
+    """For when nothing is observing. It also takes a single step."""
+    if not are_plain(inputs):
+        return (
+            run_as_sequence(run, spec, steps, inputs)
+            if is_single_step(steps, inputs[0])
+            else run(spec, steps, inputs)
+        )
+    if not needs_gradients(inputs):
+        return _kernels.forward(spec, steps, inputs, False)[0]
+    if spec.checkpoint and steps.batch_sizes is not None:
+        return run_padded(run_eagerly, spec, steps, inputs)
+    first_weight = 1 + spec.given_states
+    if loop := loop_for(spec, inputs[0], inputs[first_weight:]):
+        return _apply_eager((spec, steps, loop), *inputs[:first_weight], loop.token)
+    return _apply_eager((spec, steps, None), *inputs)
 
 
 def run(spec: Spec, steps: Steps, inputs: Tensors) -> Tensors:
+    if not is_observed() and are_plain(inputs):
+        return run_eagerly(spec, steps, inputs)
     save = torch.is_grad_enabled() and any(tensor.requires_grad for tensor in inputs)
     if spec.checkpoint and steps.batch_sizes is not None:
         if save:
             return run_padded(run, spec, steps, inputs)
         spec = spec._replace(checkpoint=0)
     outputs: Tensors
-    if not is_observed() and _PLAIN.issuperset(map(type, inputs)) and not inputs[0].is_meta:
-        if not save:
-            return _kernels.forward(spec, steps, inputs, False)[0]
-        outputs = _apply_eager((spec, steps), *inputs)
-    elif in_transform() or in_forward_mode():
+    if in_transform() or in_forward_mode():
         outputs = _run_transformed(list(inputs), save, in_forward_mode(), *spec, *steps)
     else:
         # An exported program mostly infers. If it is trained, its backward makes the tape.
@@ -81,9 +117,12 @@ def _load(ctx: Any) -> tuple[Spec, Steps, Tensors, Sequence[Any]]:
 
 
 def _gradients(
-    ctx: Any, doutputs: Sequence[Tensor | None], wanted: Sequence[bool]
+    call: tuple[Spec, Steps, Tensors, Sequence[Any]],
+    doutputs: Sequence[Tensor | None],
+    wanted: Sequence[bool],
 ) -> Sequence[Any]:
-    spec, steps, inputs, (handle,) = _load(ctx)
+    """Ones that can be differentiated in turn, or that a tracer can follow."""
+    spec, steps, inputs, (handle,) = call
     if in_forward_mode() or any(map(is_batched, doutputs)):
         gradients = _composed.backward(spec, steps, inputs, doutputs, wanted)
     else:
@@ -92,25 +131,70 @@ def _gradients(
 
 
 class _Eager(torch.autograd.Function):  # type: ignore[misc]
+    """In a loop, its token takes the place of the weights."""
+
     @staticmethod
-    def forward(ctx: Any, call: tuple[Spec, Steps], *inputs: Tensor) -> Any:
-        spec, steps = call
-        outputs, tape = _kernels.forward(spec, steps, inputs, True)
-        if steps.lengths is not None or steps.mask is not None or steps.reset is not None:
-            # Callers reuse these, and may have made them in inference mode.
-            steps = Steps(*[None if tensor is None else tensor.clone() for tensor in steps])
-        _save(ctx, spec, steps, inputs, _kernels.handle_for(tape, torch.from_numpy(_NOTHING)))
+    def forward(ctx: Any, call: tuple[Spec, Steps, Loop | None], *given: Tensor) -> Any:
+        spec, steps, loop = call
+        if loop:
+            given = given[:-1]
+        outputs, tape = _kernels.forward(
+            spec, steps, (*given, *loop.weights) if loop else given, True
+        )
+        if steps is not NO_STEPS:  # Callers reuse these, and may have made them in inference mode.
+            call = (
+                spec,
+                Steps(*[None if tensor is None else tensor.clone() for tensor in steps]),
+                loop,
+            )
+        ctx.call = call
+        ctx.set_materialize_grads(False)
+        ctx.save_for_backward(*given, _kernels.handle_for(tape, _kernels.empty_tensor()))
         return outputs
 
     @staticmethod
     def backward(ctx: Any, *doutputs: Tensor | None) -> tuple[Any, ...]:
-        wanted = ctx.needs_input_grad[1:]
+        spec, steps, loop = ctx.call
+        *inputs, handle = ctx.saved_tensors
+        wanted, count, sums = ctx.needs_input_grad[1:], len(inputs), None
+        if loop:
+            inputs += loop.weights
+            sums = loop.sums()
+            wanted = *wanted[:-1], *(loop.wanted if sums else [False] * len(loop.wanted))
+        elif inputs[0].numel() * (count - 1) * inputs[-1].shape[0] >= _COSTLY_MULTIPLY_ADDS:
+            wanted = _needed(ctx, spec, wanted)
         if not (torch.is_grad_enabled() or is_observed()) and all(map(is_readable, doutputs)):
-            saved = ctx.saved_tensors
-            inputs = saved[_STEPS:-1]
-            tape = _kernels.tape_of(saved[-1], ctx.spec, saved[:_STEPS], inputs)
-            return None, *tape(inputs, doutputs, wanted)
-        return None, *_gradients(ctx, doutputs, wanted)
+            tape = _kernels.tape_of(handle, spec, steps, inputs)
+            gradients = tape(inputs, doutputs, wanted, sums and loop.rows_of(sums, inputs[0]))
+        else:
+            general = _step_gradients if is_single_step(steps, inputs[0]) else _gradients
+            gradients = general((spec, steps, inputs, [handle]), doutputs, wanted)
+            if sums:
+                sums.add(gradients[count:])
+        return (None, *gradients[:count], None) if loop else (None, *gradients)
+
+
+def _needed(ctx: Any, spec: Spec, wanted: Sequence[bool]) -> Sequence[bool]:
+    """`autograd.grad` may ask for no weight. Finding that it asks for one takes an exception."""
+    first_weight = 1 + spec.given_states
+    nodes = [node for node, _ in ctx.next_functions[first_weight:] if node is not None]
+    if any(map(will_run, nodes)):
+        return wanted
+    return *wanted[:first_weight], *[False] * (len(wanted) - first_weight)
+
+
+def _step_gradients(
+    call: tuple[Spec, Steps, Tensors, Sequence[Any]],
+    doutputs: Sequence[Tensor | None],
+    wanted: Sequence[bool],
+) -> Sequence[Any]:
+    """`_gradients` for a single step. Its tape has other shapes, so the step is taken again."""
+    spec, steps, inputs, _ = call
+    axes = (None,) * (3 - inputs[0].dim())
+    doutputs = [None, *(None if gradient is None else gradient[axes] for gradient in doutputs)]
+    sequence = spec, *as_sequence(spec, steps, inputs), [_kernels.empty_tensor()]
+    pairs = zip(_gradients(sequence, doutputs, wanted), inputs, strict=True)
+    return [None if gradient is None else gradient.reshape(of.shape) for gradient, of in pairs]
 
 
 _apply_eager: Callable[..., Tensors] = bare_apply(_Eager)
@@ -129,7 +213,7 @@ class _Forward(torch.autograd.Function):  # type: ignore[misc]
 
     @staticmethod
     def backward(ctx: Any, *doutputs: Tensor | None) -> tuple[Any, ...]:
-        return None, None, None, *_gradients(ctx, doutputs[:-1], ctx.needs_input_grad[3:])
+        return None, None, None, *_gradients(_load(ctx), doutputs[:-1], ctx.needs_input_grad[3:])
 
     @staticmethod
     def vmap(info: Any, axes: Any, spec: Spec, steps: Steps, _: bool, *inputs: Tensor) -> Any:
@@ -198,7 +282,7 @@ def _save_operator(ctx: Any, inputs: Sequence[Any], output: Tensors) -> None:
 
 def _differentiate_operator(ctx: Any, doutputs: Sequence[Tensor | None]) -> tuple[Any, ...]:
     wanted, *others = ctx.needs_input_grad
-    return list(_gradients(ctx, doutputs[:-1], wanted)), *[None] * len(others)
+    return list(_gradients(_load(ctx), doutputs[:-1], wanted)), *[None] * len(others)
 
 
 _operators.forward.register_autograd(_differentiate_operator, setup_context=_save_operator)

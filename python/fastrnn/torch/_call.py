@@ -3,6 +3,9 @@
 A call is a `Spec`, its `Steps` and its inputs. The inputs are all that has a gradient, in one
 list of one type: x, the initial h and c if they were given, and the weights in PyTorch's order.
 The outputs are y, the final h and, for an LSTM, the final c.
+
+In eager mode a cell's call is a single step: x, the state, the flags and the outputs lack their
+axes of time and of layers, and there is no y.
 """
 
 from __future__ import annotations
@@ -40,6 +43,8 @@ class Spec(NamedTuple):
 
     def records(self, weights: Sequence[Any]) -> list[Record]:
         count = 2 + 2 * self.bias + self.projected
+        if len(weights) == count != 3:
+            return [(self.kind, False, ALONE, tuple(weights))]
         places = (FIRST_HALF, SECOND_HALF) if self.bidirectional else (ALONE, ALONE)
         records: list[Record] = []
         for first in range(0, len(weights), count):
@@ -48,6 +53,15 @@ class Spec(NamedTuple):
                 own = (*own[:2], None, None, own[2])
             records.append((self.kind, False, places[len(records) % 2], own))
         return records
+
+    def flatten(self, layers: Sequence[Sequence[Any]]) -> list[Any]:
+        """From the arrays of each record back to one list of weights."""
+        if self.projected and not self.bias:
+            return [layer[slot] for layer in layers for slot in (0, 1, 4)]
+        count, flat = 2 + 2 * self.bias + self.projected, list[Any]()
+        for layer in layers:
+            flat += layer[:count]
+        return flat
 
     def levels(self, weights: Tensors) -> list[list[Record]]:
         records, directions = self.records(weights), 1 + self.bidirectional
@@ -69,14 +83,41 @@ NO_STEPS = Steps()
 Run: TypeAlias = Callable[[Spec, Steps, Tensors], Tensors]
 """From a call to its outputs."""
 
-Tape: TypeAlias = Callable[[Tensors, Sequence[Tensor | None], Sequence[bool]], list[Tensor | None]]
-"""From the inputs, the outputs' gradients and which inputs want one, to the inputs' gradients."""
+Tape: TypeAlias = Callable[[Tensors, Sequence[Tensor | None], Sequence[bool], Any], list[Any]]
+"""From the inputs, the outputs' gradients and which inputs want one, to the inputs' gradients.
+
+If the last argument is not None, the weights' gradients are deferred to it, and left out.
+"""
 
 
 def spread(chosen: Tensors, wanted: Sequence[bool]) -> list[Tensor | None]:
     """From one tensor for each input that is wanted, to one or None for every input."""
     remaining = iter(chosen)
     return [next(remaining) if is_wanted else None for is_wanted in wanted]
+
+
+def is_single_step(steps: Steps, x: Tensor) -> bool:
+    return steps.batch_sizes is None and x.dim() < 3
+
+
+def as_sequence(spec: Spec, steps: Steps, inputs: Tensors) -> tuple[Steps, Tensors]:
+    """A single step as a sequence of one."""
+    x, state, weights = spec.split(inputs)
+    axes = (None,) * (3 - x.dim())
+    mask, reset = (None if flags is None else flags[axes] for flags in (steps.mask, steps.reset))
+    return Steps(mask=mask, reset=reset), [*(tensor[axes] for tensor in (x, *state)), *weights]
+
+
+def run_as_sequence(run: Run, spec: Spec, steps: Steps, inputs: Tensors) -> Tensors:
+    """For whatever takes no single step."""
+    _, *finals = run(spec, *as_sequence(spec, steps, inputs))
+    return [part[0] if inputs[0].dim() == 2 else part[0, 0] for part in finals]
+
+
+def weights_named(module: Any, names: Sequence[str]) -> list[Tensor]:
+    """Read afresh, for parametrizations, pruning, weight dropout and functional_call."""
+    plain = module._parameters
+    return [plain[name] if name in plain else getattr(module, name) for name in names]
 
 
 def spec_for(module: Any, batch_first: bool, given_states: int) -> Spec:

@@ -20,7 +20,7 @@ def change_class(module: nn.Module, change: Callable[[type], type]) -> None:
 
 
 def check_restorable(module: nn.Module) -> None:
-    if module.recurrent_dropout:
+    if isinstance(module, nn.RNNBase) and module.recurrent_dropout:
         raise NotImplementedError(
             f"recurrent_dropout is {module.recurrent_dropout}, which torch.nn's modules lack; "
             "set it to 0 before restoring or scripting the module"
@@ -29,13 +29,13 @@ def check_restorable(module: nn.Module) -> None:
 
 def restore_module(module: nn.Module) -> nn.Module:
     check_restorable(module)
-    checkpoint = module.checkpoint
     change_class(module, _original)
-    if checkpoint:
-        setattr(module, SET_ASIDE, checkpoint)
-    for name in ADDED:
-        module.__dict__.pop(name, None)
-    module._init_flat_weights()
+    vars(module).pop("_frozen", None)
+    if isinstance(module, nn.RNNBase):
+        _, checkpoint = (vars(module).pop(name, None) for name in ADDED)
+        if checkpoint:
+            setattr(module, SET_ASIDE, checkpoint)
+        module._init_flat_weights()
     return module
 
 

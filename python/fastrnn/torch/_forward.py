@@ -12,7 +12,7 @@ from torch.nn.utils.rnn import PackedSequence
 from .._devices.host_arrays import to_numpy
 from .._layers import describe
 from ._autocast import run_autocast
-from ._call import Run, Steps, Tensors, spec_for
+from ._call import NO_STEPS, Run, Steps, Tensors, spec_for, weights_named
 from ._internals import in_autocast
 
 _SEEDS = 2**63 - 1
@@ -24,9 +24,9 @@ def run_tensor(
     rank = x.dim()
     if rank not in (2, 3):
         raise ValueError(f"input has shape {list(x.shape)}; expected it to be 2D or 3D")
-    lengths = None if lengths is None else _as_tensor(lengths, "lengths", "cpu")
-    mask = None if mask is None else _as_tensor(mask, "mask", x.device)
-    reset = None if reset is None else _as_tensor(reset, "reset", x.device)
+    lengths = None if lengths is None else as_tensor(lengths, "lengths", "cpu")
+    mask = None if mask is None else as_tensor(mask, "mask", x.device)
+    reset = None if reset is None else as_tensor(reset, "reset", x.device)
     state = () if hx is None else _read_state(module, hx, rank)
     if rank == 3:
         batch_first = module.batch_first
@@ -67,9 +67,7 @@ def _run(
     batch_sizes: Tensor | None,
     order: Tensor | None = None,
 ) -> Tensors:
-    # Read afresh, for parametrizations, pruning, weight dropout and functional_call.
-    names, plain = module._flat_weights_names, module._parameters
-    weights = [plain[name] if name in plain else getattr(module, name) for name in names]
+    weights = weights_named(module, module._flat_weights_names)
     autocast = in_autocast()
     _check_input(module, x, weights[0], batch_sizes, autocast)
     if state:
@@ -81,11 +79,12 @@ def _run(
     # A tensor from PyTorch's generator, so that a CUDA graph draws new masks at each replay.
     drops = spec.dropout or spec.recurrent_dropout
     seed = torch.randint(_SEEDS, (1,), device=x.device) if drops else None
-    steps = Steps(lengths, mask, reset, batch_sizes, seed)
+    is_plain = lengths is mask is reset is batch_sizes is seed is None
+    steps = NO_STEPS if is_plain else Steps(lengths, mask, reset, batch_sizes, seed)
     return run_autocast(run, spec, steps, inputs) if autocast else run(spec, steps, inputs)
 
 
-def _as_tensor(value: Any, name: str, device: Any) -> Tensor:
+def as_tensor(value: Any, name: str, device: Any) -> Tensor:
     if isinstance(value, Tensor):
         return value
     if not torch.compiler.is_compiling():

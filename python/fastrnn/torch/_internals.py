@@ -12,6 +12,7 @@ from torch.autograd import forward_ad
 in_transform = torch._C._are_functorch_transforms_active
 in_autocast = torch._C._is_any_autocast_enabled
 _is_compiling, _dispatch_modes = torch.compiler.is_compiling, torch._C._len_torch_dispatch_stack
+backward_pass_id = torch._C._current_graph_task_id
 _is_tracing = torch._C._is_tracing
 _is_legacy_batched = torch._C._functorch.is_legacy_batchedtensor
 
@@ -32,12 +33,27 @@ def is_observed() -> bool:
 
 
 def is_plain_eager() -> bool:
-    return not (is_observed() or in_autocast() or _is_tracing())
+    return not (
+        _is_compiling()
+        or _dispatch_modes()
+        or in_transform()
+        or forward_ad._current_level >= 0
+        or in_autocast()
+        or _is_tracing()
+    )
 
 
 def bare_apply(function: Any) -> Any:
     """An autograd.Function's `apply`, less the wrapper that serves torch.func."""
     return super(torch.autograd.Function, function).apply
+
+
+def will_run(node: Any) -> bool:
+    """Whether the backward pass that is running needs the gradient that goes into a node."""
+    try:
+        return bool(torch._C._will_engine_execute_node(node))
+    except RuntimeError:  # It is a leaf that `autograd.grad` asks for, or the pass is compiled.
+        return True
 
 
 def is_batched(gradient: Tensor | None) -> bool:

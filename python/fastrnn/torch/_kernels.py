@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from functools import partial
 from typing import Any, cast
 
+import numpy as np
 import torch
 from torch import Tensor
 
@@ -13,11 +14,16 @@ from .._call import Backend, States
 from .._chunks import ChunkedBackend
 from .._devices import backend_of
 from .._dropout import Dropout
-from .._layers import CELLS
-from ._call import Spec, Steps, Tape, Tensors, spread
+from .._layers import CELLS, Record
+from ._call import Spec, Steps, Tape, Tensors, is_single_step
+
+_NOTHING = np.empty(0, np.float32)
 
 
-def forward(spec: Spec, steps: Steps, inputs: Tensors, save: bool) -> tuple[Tensors, Tape | None]:
+def forward(
+    spec: Spec, steps: Steps, inputs: Tensors, save: bool, prepared: Any = None
+) -> tuple[Tensors, Tape | None]:
+    """`prepared` takes the place of the weights."""
     x, first_weight = inputs[0], 1 + spec.given_states
     lengths, mask, reset, batch_sizes, seed = steps
     backend: Any = backend_of(x)
@@ -28,11 +34,14 @@ def forward(spec: Spec, steps: Steps, inputs: Tensors, save: bool) -> tuple[Tens
         dropout = Dropout(spec.dropout, spec.recurrent_dropout, seed.item() if x.is_cpu else seed)
     if batch_sizes is not None:
         batch_sizes = batch_sizes.numpy()
-    records, state = spec.records(inputs[first_weight:]), inputs[1:first_weight]
+    weights = prepared or records_for(spec, x, inputs[first_weight:])
+    arguments = x, weights, inputs[1:first_weight], lengths, mask, reset, batch_sizes, dropout
     try:
-        y, _, finals, saved = backend.forward_stacked(
-            (x, records, state, lengths, mask, reset, batch_sizes, dropout), spec.batch_first, save
-        )
+        if is_single_step(steps, x):
+            _, _, outputs, saved = backend.forward_step(arguments, save)
+        else:
+            y, _, outputs, saved = backend.forward_stacked(arguments, spec.batch_first, save)
+            outputs.insert(0, y)
     except TypeError:
         for weight in inputs[first_weight:]:
             if weight.dtype is not x.dtype:  # torch.nn raises this class of error.
@@ -40,10 +49,16 @@ def forward(spec: Spec, steps: Steps, inputs: Tensors, save: bool) -> tuple[Tens
                     f"a weight has type {weight.dtype}; expected {x.dtype}"
                 ) from None
         raise
-    outputs = y, *finals
-    if finals[0].dtype is not x.dtype:  # A half type, whose states are wider.
-        outputs = tuple(output.to(x.dtype) for output in outputs)
-    return outputs, partial(_backward, spec, backend, saved) if save else None
+    if outputs[-1].dtype is not x.dtype:  # A half type, whose states are wider.
+        outputs = [output.to(x.dtype) for output in outputs]
+    return tuple(outputs), partial(_backward, spec, backend, saved) if save else None
+
+
+def records_for(spec: Spec, x: Tensor, weights: Tensors) -> list[Record]:
+    """Autocast's weights are cast here, for one pass, so that no step of a loop keeps a copy."""
+    if weights[0].dtype is not x.dtype:
+        weights = [weight.detach().to(x.dtype) for weight in weights]
+    return spec.records(weights)
 
 
 def _backward(
@@ -53,25 +68,21 @@ def _backward(
     inputs: Tensors,
     doutputs: Sequence[Tensor | None],
     wanted: Sequence[bool],
+    deferred: Any,
 ) -> list[Tensor | None]:
-    first_weight = 1 + spec.given_states
-    state_wanted, weights_wanted = any(wanted[1:first_weight]), wanted[first_weight:]
+    x, first_weight = inputs[0], 1 + spec.given_states
+    has_y = len(doutputs) > CELLS[spec.kind].states
     dx, dstate, dweights = backend.backward(
         saved,
-        spec.records(inputs[first_weight:]),
-        doutputs[0],
-        doutputs[1:],
-        (wanted[0], state_wanted, weights_wanted),
+        records_for(spec, x, inputs[first_weight:]),
+        doutputs[0] if has_y else None,
+        doutputs[has_y:],
+        (wanted[0], True in wanted[1:first_weight], deferred or wanted[first_weight:]),
     )
-    given = [gradient for layer in dweights for gradient in layer if gradient is not None]
-    gradients = [
-        dx,
-        *(dstate if state_wanted else [None] * spec.given_states),
-        *spread(given, weights_wanted),
-    ]
-    dtype = inputs[0].dtype
-    if dtype.itemsize == 2:
-        return [None if gradient is None else gradient.to(dtype) for gradient in gradients]
+    gradients = [dx, *(dstate or [None] * spec.given_states), *spec.flatten(dweights)]
+    if x.itemsize == 2 or inputs[-1].dtype is not x.dtype:
+        pairs = zip(gradients, inputs, strict=False)
+        return [None if gradient is None else gradient.to(of.dtype) for gradient, of in pairs]
     return gradients
 
 
@@ -91,7 +102,7 @@ class _Checkpointed:
         dx, dinitial, dweights = self._chunked.backward(
             saved, records, dy, self._unstack(dstate), wanted
         )
-        return dx, self._stack(dinitial), dweights
+        return dx, self._stack(dinitial) if wanted[1] else [], dweights
 
     def _unstack(self, parts: Sequence[Tensor | None]) -> States:
         layers = max((len(part) for part in parts if part is not None), default=0)
@@ -99,6 +110,11 @@ class _Checkpointed:
 
     def _stack(self, flat: list[Tensor]) -> list[Tensor]:
         return [torch.stack(flat[part :: self._parts]) for part in range(self._parts) if flat]
+
+
+def empty_tensor() -> Tensor:
+    """`from_numpy` avoids the dispatcher, and `empty` does not."""
+    return torch.from_numpy(_NOTHING)
 
 
 def handle_for(tape: Tape | None, handle: Tensor) -> Tensor:

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import copy
 from typing import Any
 
 import torch
@@ -13,13 +12,13 @@ from .._chunks import read_checkpoint
 from .._dropout import read_probability
 from .._layers import describe
 from . import _autograd, _onnx
-from ._call import Run
-from ._classes import restore_module
+from ._call import Run, Spec, spec_for, weights_named
+from ._drop_in import DropIn, eager_run_of, has_kernels, record_leaf, refuse_additions
 from ._forward import run_packed, run_tensor
 from ._internals import is_plain_eager, let_compile_trace
 
 
-class Fused(nn.RNNBase):  # type: ignore[misc]
+class Fused(DropIn, nn.RNNBase):  # type: ignore[misc]
     """What the three modules add to torch.nn's, whose arguments they take.
 
     Args:
@@ -64,33 +63,42 @@ class Fused(nn.RNNBase):  # type: ignore[misc]
                 two axes.
             reset: Shaped as `mask`: true where a new episode starts from a zero state.
         """
-        if type(input) is Tensor and is_plain_eager() and _has_kernels(input):
-            return run_tensor(self, _autograd.run, input, hx, lengths, mask, reset)
+        if type(input) is Tensor and is_plain_eager() and has_kernels(input):
+            return run_tensor(self, eager_run_of(self), input, hx, lengths, mask, reset)
         packed = isinstance(input, PackedSequence)
         x = input.data if packed else input
         if not isinstance(x, Tensor):
             if isinstance(x, torch.fx.Proxy):
-                return _leaf(self, x.tracer, input, hx, lengths=lengths, mask=mask, reset=reset)
+                call = record_leaf(
+                    self, x.tracer, input, hx, lengths=lengths, mask=mask, reset=reset
+                )
+                return call[0], call[1]
             raise TypeError(f"input is {describe(x)}; expected a tensor or a PackedSequence")
         if packed and (lengths is not None or mask is not None or reset is not None):
             raise ValueError("input is a PackedSequence; lengths, mask and reset need padded input")
 
-        run: Run = _autograd.run
+        run: Run = eager_run_of(self) if is_plain_eager() else _autograd.run
         outcome: tuple[Any, Any]
         tracing = torch.jit.is_tracing()
         # The tracing ONNX exporter folds packing into the node that it makes of torch.nn's call.
         may_be_onnx = not packed if tracing else torch.compiler.is_exporting()
         if may_be_onnx and _onnx.is_exporting():
             run, tracing = _onnx.run, False
-        if tracing or not _has_kernels(x):
+        if tracing or not has_kernels(x):
             where = "TorchScript" if tracing else f"{x.dtype} on {x.device}"
-            _refuse_additions(self, where, lengths=lengths, mask=mask, reset=reset)
+            dropout = (self.training and self.recurrent_dropout) or None
+            refuse_additions(
+                where, lengths=lengths, mask=mask, reset=reset, recurrent_dropout=dropout
+            )
             outcome = super().forward(input, hx)
         elif packed:
             outcome = run_packed(self, run, input, hx)
         else:
             outcome = run_tensor(self, run, x, hx, lengths, mask, reset)
         return outcome
+
+    def _describe(self) -> tuple[Spec, list[Tensor]]:
+        return spec_for(self, self.batch_first, 0), weights_named(self, self._flat_weights_names)
 
     def flatten_parameters(self) -> None:
         """Does nothing: the kernels read each weight where it is."""
@@ -99,10 +107,6 @@ class Fused(nn.RNNBase):  # type: ignore[misc]
         options = {"recurrent_dropout": self.recurrent_dropout, "checkpoint": self.checkpoint}
         added = [f"{name}={value}" for name, value in options.items() if value]
         return ", ".join([super().extra_repr(), *added])
-
-    def __prepare_scriptable__(self) -> nn.Module:
-        """torch.jit.script gets torch.nn's module, with the same parameters."""
-        return restore_module(copy.copy(self))
 
 
 class RNN(Fused, nn.RNN):  # type: ignore[misc]
@@ -125,23 +129,3 @@ class LSTM(Fused, nn.LSTM):  # type: ignore[misc]
 
 RNN.__module__ = GRU.__module__ = LSTM.__module__ = __package__  # The name that pickles record.
 let_compile_trace(Fused)
-
-
-def _has_kernels(x: Tensor) -> bool:
-    return bool((x.is_cpu or x.is_cuda or x.is_meta) and not x.dtype.is_complex)
-
-
-def _refuse_additions(module: Fused, where: str, **given: Any) -> None:
-    """For where torch.nn's own kernels have to run."""
-    if module.training and module.recurrent_dropout:
-        given["recurrent_dropout"] = module.recurrent_dropout
-    for name, value in given.items():
-        if value is not None:
-            raise NotImplementedError(f"{where} runs on torch.nn's kernels, which have no {name}")
-
-
-def _leaf(module: Fused, tracer: Any, *arguments: Any, **options: Any) -> tuple[Any, Any]:
-    """torch.fx records one call of the module, as it does for torch.nn's."""
-    given = {name: value for name, value in options.items() if value is not None}
-    call = tracer.create_proxy("call_module", tracer.path_of_module(module), arguments, given)
-    return call[0], call[1]

@@ -32,6 +32,7 @@ def is_exporting() -> bool:
 def run(spec: Spec, steps: Steps, inputs: Tensors) -> Tensors:
     _refuse_what_onnx_lacks(spec, steps)
     x, initial, weights = spec.split(inputs)
+    weights = [weight if weight.dtype == x.dtype else weight.to(x.dtype) for weight in weights]
     x = x.transpose(0, 1) if spec.batch_first else x
     lengths = None if steps.lengths is None else steps.lengths.to(torch.int32)
     finals = []

@@ -59,7 +59,7 @@ def _backward(
     spec, steps = read_call(fields)
     tape = _kernels.tape_of(handle, spec, steps, inputs)
     doutputs = [None if is_absent(gradient) else gradient for gradient in doutputs]
-    gradients = tape(inputs, doutputs, wanted)
+    gradients = tape(inputs, doutputs, wanted, None)
     return [cast(Tensor, part).contiguous() for part in compress(gradients, wanted)]
 
 

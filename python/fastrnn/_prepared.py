@@ -1,0 +1,88 @@
+"""Weights that are copied and packed once, for many calls."""
+
+from __future__ import annotations
+
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from ._call import kernels_for, name_fault
+from ._devices.arrays import HOST, outside_inference_mode
+from ._layers import WEIGHTS, Immutable, Layers
+from ._stack import Stack
+
+
+class Prepared(Immutable):
+    """The result of `prepare`. It never changes, so any thread may use it."""
+
+    def __init__(self, layers: Layers) -> None:
+        stack = Stack(layers)
+        self._kernels = kernels_for(stack)
+        try:
+            self._weights = self._kernels.prepare(stack.records)
+        except (TypeError, ValueError) as error:
+            name_fault(error, stack)
+            raise
+        # The same layers, with arrays that have only their shapes.
+        self._outline = Stack(stack.map(lambda array: np.broadcast_to(0, array.shape)))
+
+    @property
+    def layers(self) -> Layers:
+        """Ordinary layers that hold a new copy of the weights."""
+        arrays, by_id = self._kernels.arrays, {}
+        unpacked = self._kernels.unprepare(self._weights)
+        for record, own in zip(self._outline.records, unpacked, strict=True):
+            for shape_only, array in zip(record[WEIGHTS], own, strict=True):
+                if array is not None:
+                    by_id[id(shape_only)] = arrays.export_values(array)
+        layers: Layers = self._outline.rebuild(self._outline.look_up(by_id))
+        return layers
+
+    @cached_property
+    def _plain(self) -> Stack:
+        """For calls with checkpoints, which take the layers apart."""
+        with outside_inference_mode():
+            return Stack(self.layers)
+
+    @cached_property
+    def _for_backward(self) -> Any:
+        """The CPU's packed weights serve only the forward pass."""
+        if self._kernels.arrays.device != HOST:
+            return self._weights
+        return self._kernels.snapshot(Stack(self.layers).records)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        """The packed form suits only this machine, so a pickle holds the layers."""
+        return prepare, (self.layers,)
+
+    def __deepcopy__(self, _: Any = None) -> Prepared:
+        return self
+
+    __copy__ = __deepcopy__
+
+    def __repr__(self) -> str:
+        arrays, count = self._kernels.arrays, len(self._outline.records)
+        layers = "1 layer" if count == 1 else f"{count} layers"
+        return f"<{layers} of {arrays.library} {arrays.type_name}, prepared on {arrays.device}>"
+
+
+def prepare(layers: Layers, precision: str | None = None) -> Prepared:
+    """A snapshot of the layers, packed once. It is accepted wherever layers are.
+
+    Later changes to the layers do not reach it. Any number of calls, streams and threads can share
+    it, and none of them copies it.
+
+    Args:
+        precision: Of the products. None, the only one so far, is the accuracy of the layers' type.
+    """
+    check_precision(precision)
+    return layers if isinstance(layers, Prepared) else Prepared(layers)
+
+
+def check_precision(precision: object) -> None:
+    if precision is not None:
+        raise ValueError(f"precision is {precision!r}, which fastrnn lacks; expected None")
+
+
+prepare.__module__ = "fastrnn"  # The name that pickles record.

@@ -1,0 +1,120 @@
+"""Spares a loop of steps a weight-sized gradient at every step.
+
+The steps do not take the weights as inputs. They take a token, which is the output of one node
+that does. Autograd runs that node after every step of a backward pass. So the steps can leave their
+rows with it, and it multiplies them all at once and hands autograd each weight's whole gradient.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from operator import attrgetter
+from typing import Any
+from weakref import WeakValueDictionary
+
+import torch
+from torch import Tensor
+
+from .._devices import backend_of
+from . import _kernels
+from ._call import Spec, Tensors
+from ._internals import backward_pass_id, bare_apply, will_run
+
+# A call with more rows repays a gradient of its own. So does one of several steps on small weights.
+_MOST_ROWS, _FEW_WEIGHTS = 256, 1 << 16
+
+_version, _requires_grad = attrgetter("_version"), attrgetter("requires_grad")
+
+
+@dataclass
+class _Sums:
+    """What the steps of one backward pass have left."""
+
+    backend: Any = None
+    rows: Any = None  # With the kernels.
+    # From steps that made whole gradients, as they must if those are to be differentiated in turn.
+    gradients: list[Tensor | None] = field(default_factory=list)
+
+    def add(self, gradients: Sequence[Tensor | None]) -> None:
+        pairs = zip(self.gradients or [None] * len(gradients), gradients, strict=True)
+        self.gradients = [new if total is None else total + new for total, new in pairs]
+
+
+class _SharedWeights(torch.autograd.Function):  # type: ignore[misc]
+    @staticmethod
+    def forward(ctx: Any, spec: Spec, *weights: Tensor) -> Tensor:
+        ctx.spec, ctx.passes = spec, {}
+        ctx.set_materialize_grads(False)
+        return _kernels.empty_tensor()
+
+    @staticmethod
+    def backward(ctx: Any, _: None) -> tuple[Any, ...]:
+        sums = ctx.passes.pop(backward_pass_id(), None) or _Sums()
+        if sums.rows:
+            sums.add(ctx.spec.flatten(sums.backend.finish(sums.rows)))
+        return None, *(sums.gradients or [None] * (len(ctx.needs_input_grad) - 1))
+
+
+_share_weights = bare_apply(_SharedWeights)
+
+
+class Loop:
+    """The calls on one version of some weights. It lives as long as any of their graphs does."""
+
+    __slots__ = ("__weakref__", "_node", "_spec", "_versions", "token", "wanted", "weights")
+
+    def __init__(self, spec: Spec, weights: Tensors) -> None:
+        self._spec, self.weights = spec, weights
+        self._versions, self.wanted = [*map(_version, weights)], [*map(_requires_grad, weights)]
+        self.token = _share_weights(spec, *weights)
+        self._node = self.token.grad_fn
+
+    def is_current(self) -> bool:
+        return self.wanted == [*map(_requires_grad, self.weights)] and self.is_unchanged()
+
+    def is_unchanged(self) -> bool:
+        return self._versions == [*map(_version, self.weights)]
+
+    def sums(self) -> _Sums | None:
+        """Those of the backward pass that is running, or None if it wants no weight's gradient."""
+        if not self.is_unchanged():
+            raise RuntimeError(
+                "one of the variables needed for gradient computation has been modified by an "
+                "inplace operation: a weight of a recurrent module, after its forward pass"
+            )
+        passes: dict[int, _Sums] = self._node.passes
+        number = backward_pass_id()
+        if number not in passes and will_run(self._node):
+            passes[number] = _Sums()
+        return passes.get(number)
+
+    def rows_of(self, sums: _Sums, x: Tensor) -> Any:
+        if sums.rows is None:
+            sums.backend = backend_of(x)
+            records = _kernels.records_for(self._spec, x, self.weights)
+            sums.rows = sums.backend.defer(records, (False, False, self.wanted))
+        return sums.rows
+
+
+_loops: WeakValueDictionary[Any, Loop] = WeakValueDictionary()
+
+
+def loop_for(spec: Spec, x: Tensor, weights: Tensors) -> Loop | None:
+    """None for a call that is to make its own gradients.
+
+    That depends on the call alone, and not on what came before, so that results repeat exactly.
+    """
+    shape = x.shape
+    is_one_step = len(shape) < 3 or shape[spec.batch_first] == 1
+    if not (is_one_step or weights[1].numel() >= _FEW_WEIGHTS):
+        return None
+    if x.numel() > _MOST_ROWS * shape[-1] or spec.checkpoint or not x.is_cpu:
+        return None
+    key = spec[:4], x.dtype, *map(id, weights)
+    loop = _loops.get(key)
+    if loop is None or not loop.is_current():
+        if not any(map(_requires_grad, weights)):
+            return None
+        loop = _loops[key] = Loop(spec, weights)
+    return loop
