@@ -93,12 +93,11 @@ class Arena {
   // Runs `lay_out` twice: to measure its pieces, then to place them in the memory that
   // `allocate(bytes)` returns.
   template <class Allocate, class LayOut>
-  static char* place(const Allocate& allocate, LayOut lay_out) {
+  static void place(const Allocate& allocate, LayOut lay_out) {
     Arena measuring;
     lay_out(measuring);
     Arena placing(allocate(measuring.used_));
     lay_out(placing);
-    return placing.base_;
   }
 
   // The same, in a new buffer.
