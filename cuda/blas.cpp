@@ -99,11 +99,10 @@ Blas::Blas(int device, Stream stream, void* workspace, IntoFloat32 into_float32)
   check(cublas.set_workspace(handle_, workspace, kBlasWorkspaceBytes));
 }
 
-void Blas::multiply(void* c, Type type, Index element_bytes, const Operand& a, const Operand& b,
-                    bool accumulate) const {
+void Blas::multiply(void* c, Type type, const Operand& a, const Operand& b, bool accumulate) const {
   const Index rows = a.height(), depth = a.width(), columns = b.width();
   if (rows == 0 || depth == 0)
-    return fill(c, 0, accumulate ? 0 : rows * columns * element_bytes, stream_);
+    return fill(c, 0, accumulate ? 0 : rows * columns * bytes_of(type), stream_);
   const auto call = [&](auto one, int compute_type) {
     const decltype(one) kept = accumulate;
     // cuBLAS is column-major, so it sees each matrix transposed and computes c' = b' * a'.

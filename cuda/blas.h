@@ -49,15 +49,14 @@ class Blas {
     if constexpr (std::is_same_v<C, float>) {
       if (into_float32_ && !accumulate) return into_float32_(c, a, b, stream_);
     }
-    multiply(c, kTypeOf<C>, sizeof(C), a, b, accumulate);
+    multiply(c, kTypeOf<C>, a, b, accumulate);
   }
 
   // c[i] = a[i]' * b[i], for `count` consecutive pieces of `a` and `b` of the sizes given.
   void multiply_pieces(float* c, const Operand& a, const Operand& b, int count) const;
 
  private:
-  void multiply(void* c, Type type, Index element_bytes, const Operand& a, const Operand& b,
-                bool accumulate) const;
+  void multiply(void* c, Type type, const Operand& a, const Operand& b, bool accumulate) const;
 
   std::unique_lock<std::mutex> lock_;
   void* handle_ = nullptr;

@@ -14,12 +14,20 @@ enum class Form { elman, gru, lstm, gru_reset_before, projected_lstm };
 
 // Calls `body` with the form as a constant.
 template <class Body>
-void with_form(Form form, Body body) {
-  if (form == Form::elman) body(std::integral_constant<Form, Form::elman>{});
-  if (form == Form::gru) body(std::integral_constant<Form, Form::gru>{});
-  if (form == Form::lstm) body(std::integral_constant<Form, Form::lstm>{});
-  if (form == Form::gru_reset_before) body(std::integral_constant<Form, Form::gru_reset_before>{});
-  if (form == Form::projected_lstm) body(std::integral_constant<Form, Form::projected_lstm>{});
+constexpr auto with_form(Form form, Body body) {
+  switch (form) {
+    case Form::elman:
+      return body(std::integral_constant<Form, Form::elman>{});
+    case Form::gru:
+      return body(std::integral_constant<Form, Form::gru>{});
+    case Form::lstm:
+      return body(std::integral_constant<Form, Form::lstm>{});
+    case Form::gru_reset_before:
+      return body(std::integral_constant<Form, Form::gru_reset_before>{});
+    case Form::projected_lstm:
+      break;
+  }
+  return body(std::integral_constant<Form, Form::projected_lstm>{});
 }
 
 template <class Math, Form kForm>
@@ -33,18 +41,7 @@ struct NoMath {
 };
 
 constexpr CellShape cell_of(Form form) {
-  switch (form) {
-    case Form::elman:
-      return EquationsOf<NoMath, Form::elman>::kShape;
-    case Form::gru:
-      return EquationsOf<NoMath, Form::gru>::kShape;
-    case Form::gru_reset_before:
-      return EquationsOf<NoMath, Form::gru_reset_before>::kShape;
-    case Form::lstm:
-    case Form::projected_lstm:
-      break;
-  }
-  return EquationsOf<NoMath, Form::lstm>::kShape;
+  return with_form(form, [](auto own) { return EquationsOf<NoMath, own.value>::kShape; });
 }
 
 // Every kernel has `general` and `backward`, and those with a short step have the others too. A

@@ -38,7 +38,7 @@ class Backward {
     Copier<S> copies = copier();
     w_hh_.add_copies(copies);
     if (copies_dy()) {
-      copies.add_rows({between_levels_, dy, network_.width(network_.levels()),
+      copies.add_rows({between_levels_, dy, network_.outputs(),
                        job_.packed ? Packed::source : Packed::neither});
       dy = between_levels_;
     }
@@ -69,7 +69,7 @@ class Backward {
 
   // A thread reads as many adjacent elements as divide a row, so they must be aligned.
   bool copies_dy() const {
-    const Index row_bytes = network_.width(network_.levels()) * sizeof(S);
+    const Index row_bytes = network_.outputs() * sizeof(S);
     const auto address = reinterpret_cast<std::uintptr_t>(call_.dy.data);
     return call_.dy.data && (job_.packed || address % std::gcd(row_bytes, kQuadBytes) != 0);
   }

@@ -47,10 +47,8 @@ class Forward {
       products_[level].run(blas, stream_);
       launcher_.run(job_, level, [&](Index index) { return arrays_of(index); }, blas, stream_);
     }
-    if (job_.packed && call_.y.values.data) {
-      const Index width = network_.width(network_.levels());
-      copier().add_rows({call_.y.values.data, tape_.outputs.back(), width, Packed::target}).run();
-    }
+    if (S* const y = call_.y.values.data; y && job_.packed)
+      copier().add_rows({y, tape_.outputs.back(), network_.outputs(), Packed::target}).run();
   }
 
  private:
