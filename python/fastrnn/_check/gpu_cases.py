@@ -11,17 +11,16 @@ from typing import Any
 import numpy as np
 
 from .. import _devices
-from .._layers import Bidirectional
+from .._layers import ACTIVATIONS, Bidirectional
 from .libraries import GpuLibrary
 from .problems import (
-    ACTIVATIONS,
     GATED,
     KINDS,
     general_problem,
+    layer_of,
     make_problem,
     mixed_stack,
     ragged_problem,
-    random_cell,
 )
 from .trial import Trial
 
@@ -103,11 +102,6 @@ def one_of_each_sort(kernels: list[Runnable]) -> list[Runnable]:
         if kernel.type_name == "float32":
             narrowest.setdefault((kernel.family, kernel.link, kernel.kind), kernel)
     return list(narrowest.values())
-
-
-def layer_of(kind: str, inputs: int, units: int, **options: Any) -> Any:
-    """In float64, so that a trial in any type gets weights with all their digits."""
-    return random_cell(kind, inputs, units, dtype=np.float64, seed=units, **options)
 
 
 def product_case(what: str, inputs: int, units: int, steps: int, batch: int, **forced: Any) -> Case:

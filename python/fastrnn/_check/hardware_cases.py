@@ -8,9 +8,9 @@ from typing import Any
 
 import numpy as np
 
-from .gpu_cases import Case, layer_of, list_runnable, one_of_each_sort, product_case
+from .gpu_cases import Case, list_runnable, one_of_each_sort, product_case
 from .libraries import GpuLibrary
-from .problems import general_problem, ragged_problem
+from .problems import general_problem, layer_of, ragged_problem
 from .trial import Trial
 
 

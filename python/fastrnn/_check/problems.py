@@ -4,17 +4,17 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
+from functools import partial
 from typing import Any
 
 import numpy as np
 
 from .. import _api, reference
-from .._layers import GRU, LSTM, Array, Bidirectional, Cell, Elman
+from .._layers import ACTIVATIONS, GRU, LSTM, Array, Bidirectional, Cell, Elman
 from .._stack import map_arrays, parameters
 
-ACTIVATIONS = ["tanh", "relu", "sigmoid", "identity"]
 GATED = ["gru", "gru_reset_before", "lstm", "lstm_projected"]
-KINDS = ACTIVATIONS + GATED
+KINDS = [*ACTIVATIONS, *GATED]
 
 
 @dataclass
@@ -83,6 +83,11 @@ def random_cell(kind: Any, inputs: int, outputs: int, **options: Any) -> Any:
     return Elman.random(inputs, outputs, activation=kind, **options)
 
 
+def layer_of(kind: str, inputs: int, units: int, dtype: Any = np.float64, **options: Any) -> Any:
+    """By default in float64, so that a trial in any type gets weights with all their digits."""
+    return random_cell(kind, inputs, units, dtype=dtype, seed=units, **options)
+
+
 def width(level: Any) -> int:
     if isinstance(level, Bidirectional):
         return width(level.forward) + width(level.backward)
@@ -141,10 +146,7 @@ def general_problem(layers: Any, steps: int, batch: int) -> Problem:
 
 def mixed_stack(dtype: Any = np.float32) -> list[Any]:
     """Every cell, chained layers, a change of direction and a bidirectional level, all odd."""
-
-    def layer(kind: str, inputs: int, units: int, **options: Any) -> Any:
-        return random_cell(kind, inputs, units, dtype=dtype, seed=units, **options)
-
+    layer = partial(layer_of, dtype=dtype)
     return [
         layer("tanh", 5, 37),
         layer("sigmoid", 37, 18),

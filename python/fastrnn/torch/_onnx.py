@@ -8,7 +8,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from .._layers import WEIGHTS
+from .._layers import CELLS, WEIGHTS
 from ._call import Spec, Steps, Tensors
 
 # As PyTorch does for its own modules: what is read into Python here holds for every T and B.
@@ -85,7 +85,7 @@ def _node(
     operands = [x, joined(0), joined(1), biases, lengths, *state]
     steps, batch, _ = x.shape
     shapes: list[tuple[int, ...]] = [(steps, directions, batch, units)]
-    shapes += [(directions, batch, units)] * (2 if name == "LSTM" else 1)
+    shapes += [(directions, batch, units)] * CELLS[spec.kind].states
     outputs: Tensors
     if torch.jit.is_tracing():
         sizes = [[*map(int, shape)] for shape in shapes]
