@@ -61,7 +61,7 @@ def read_dropout(
     return Dropout(dropout, recurrent_dropout, seed)
 
 
-# The generator of csrc/dropout.h, in the signed arithmetic that NumPy and PyTorch both have.
+# The generator of csrc/core/dropout.h, in the signed arithmetic that NumPy and PyTorch both have.
 
 
 def _signed(number: int) -> int:

@@ -70,20 +70,12 @@ class PythonBackend(ABC):
             (x, records, states, lengths, mask, reset, None, None), batch_first
         )
         axes = _Axes(x.ndim == 3, batch_first and x.ndim == 3)
+        x, states = axes.time_major(x), axes.rows(states)
         lengths = None if lengths is None else lengths.reshape(-1)
         mask, reset = (
             None if flags is None else axes.time_major(flags).T for flags in (mask, reset)
         )
-        arguments = (
-            axes.time_major(x),
-            records,
-            axes.rows(states),
-            lengths,
-            mask,
-            reset,
-            None,
-            dropout,
-        )
+        arguments = x, records, states, lengths, mask, reset, None, dropout
         y, last, finals, saved = self.run_forward(arguments, axes.batch_first, sequences, save)
         y, (last, *finals) = self._export(axes, y, [last, *finals])
         return y, last, finals, (problem, axes, saved)

@@ -57,7 +57,7 @@ class Sweep:
         wanted: Sequence[bool] | None,
     ) -> tuple[list[Any], list[Weights]]:
         """Fills dx or adds to it, and returns the gradients of the states and of the weights."""
-        totals = _Totals(self.arrays)
+        totals: list[Weights] = []
         for span, cut, states in reversed(self._checkpoints):
             rows, dstates, dweights = self.kernels.backward(
                 self.kernels.forward(self._arguments(span, states), False, False, True)[3],
@@ -67,11 +67,12 @@ class Sweep:
                 (dx is not None, True, wanted),
             )
             dstates = self._restart(cut, dstates)
-            totals.add(dweights)
+            totals = _add(self.arrays, totals, dweights)
             if dx is not None:
                 dx[span] = dx[span] + rows if adds else rows
             del rows, dweights
-        return dstates, totals.rounded()
+        rounded = self.arrays.as_values
+        return dstates, [tuple(a if a is None else rounded(a) for a in layer) for layer in totals]
 
     def _arguments(self, span: slice, states: list[Any]) -> Arguments:
         x = self.arrays.as_values(self.x[span])
@@ -87,27 +88,15 @@ class Sweep:
         return [None if state is None else self.arrays.zero_where(rows, state) for state in states]
 
 
-class _Totals:
-    """The pieces' weight gradients, summed in float64 so that their number costs no accuracy."""
-
-    def __init__(self, arrays: Arrays) -> None:
-        self._arrays = arrays
-        self._sums: list[list[Array | None]] = []
-
-    def add(self, dweights: list[Weights]) -> None:
-        if not self._sums:
-            self._sums = [[copy(self._arrays, a, "float64") for a in layer] for layer in dweights]
-            return
-        for sums, layer in zip(self._sums, dweights, strict=True):
-            for total, gradient in zip(sums, layer, strict=True):
-                if total is not None:
-                    total += gradient
-
-    def rounded(self) -> list[Weights]:
-        return [
-            tuple(None if total is None else self._arrays.as_values(total) for total in sums)
-            for sums in self._sums
-        ]
+def _add(arrays: Arrays, totals: list[Weights], dweights: list[Weights]) -> list[Weights]:
+    """Sums the pieces' weight gradients in float64, so that their number costs no accuracy."""
+    if not totals:
+        return [tuple(copy(arrays, array, "float64") for array in layer) for layer in dweights]
+    for sums, layer in zip(totals, dweights, strict=True):
+        for total, gradient in zip(sums, layer, strict=True):
+            if total is not None:
+                total += gradient
+    return totals
 
 
 def copy(arrays: Arrays, array: Array | None, type_name: str) -> Array:

@@ -88,15 +88,10 @@ def find_gpu(index: int) -> Gpu:
     return Gpu(index, name, None)
 
 
-def find_gpus() -> list[Gpu]:
-    """Raises RuntimeError if the build has no CUDA, or the machine no driver or no GPU."""
-    return [find_gpu(index) for index in range(extension().device_count())]
-
-
 def status() -> str:
-    """A line for each GPU."""
+    """A line for each GPU, unless the build has no CUDA, or the machine no driver or no GPU."""
     try:
-        return "\n".join(map(str, find_gpus()))
+        return "\n".join(str(find_gpu(index)) for index in range(extension().device_count()))
     except RuntimeError as error:
         return f"not available: {error}"
 
