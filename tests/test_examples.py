@@ -55,6 +55,19 @@ def test_surnames_are_learnt_as_well_as_with_nn_rnn(public_data, torch, plot):
     assert re.search(r"whole run: [\d.]+ s", printed)
 
 
+def test_vowels_are_restored_as_well_as_with_nn_gru(public_data, torch, plot):
+    printed = run("vowels", "--data", public_data / "names", plot)
+    ours, theirs = scores(printed), scores(run("vowels", "--data", public_data, "--nn-gru"))
+    assert ours["fastrnn"] >= 0.105
+    assert ours["commonest vowels"] >= 0.105
+    assert ours["fastrnn"] == pytest.approx(theirs["nn.GRU"], abs=0.02)
+    assert re.search(r"training: [\d.]+ s", printed)
+    rows = re.findall(r"^(\S+) +\S+ +\S+ +(.+, .+)$", printed.split("samples")[1], re.MULTILINE)
+    samples = [(clue, name) for clue, names in rows for name in names.split(", ")]
+    assert len(set(samples)) > len(rows) >= 6
+    assert np.mean([re.sub("[aeiou]", "", name) == clue for clue, name in samples]) >= 0.8
+
+
 def test_daily_rentals_beat_yesterday_and_repeat(public_data, plot):
     printed = run("daily_rentals", "--data", public_data / "bike_sharing" / "day.csv")
     assert scores(printed)["fastrnn"] < scores(printed)["same as yesterday"]
@@ -110,6 +123,24 @@ def test_the_daily_gradient_predicts_the_change_in_loss():
 def test_naive_bayes_ignores_class_sizes_padding_and_unseen_tokens():
     training, labels = ["ab"] * 9 + ["bc"], np.array([0] * 9 + [1])
     assert list(tokens.naive_bayes(training, labels, ["azzzzzz", "a", "bc"], 0.1)) == [0, 0, 1]
+
+
+def test_counting_fills_a_gap_from_its_widest_known_surroundings(torch):
+    from vowels import fill_by_counting
+
+    names = ["bab", "babs", "bob", "obit"]
+    assert fill_by_counting(names, ["bt", "bbs", "zz"]) == ["obit", "babs", "zz"]
+
+
+def test_the_speller_attends_to_no_padding(torch):
+    from vowels import END, Speller, likeliest
+
+    torch.manual_seed(0)
+    model = Speller(tokens.Dictionary(["bcd" + END]), torch.nn.GRU, torch.nn.GRUCell)
+    _, alone, _ = model(["b"], 3, likeliest)
+    _, padded, attention = model(["b", "dcbd", ""], 3, likeliest)
+    torch.testing.assert_close(padded[:1], alone)
+    assert (attention > 0).sum(2).tolist() == [[2] * 3, [5] * 3, [1] * 3]
 
 
 def test_no_text_is_on_two_sides_of_a_split():
