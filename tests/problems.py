@@ -31,6 +31,7 @@ from fastrnn._check.problems import (
 )
 
 TORCH_KINDS = ["tanh", "relu", "gru", "lstm", "lstm_projected"]
+MOST_CANCELLATION = 2**10
 
 
 def relative_error(array, exact):
@@ -38,8 +39,20 @@ def relative_error(array, exact):
 
 
 def assert_close(got, want):
-    """A small array's sums can all cancel to far less than their terms, which are about 1."""
-    compare(got, want, least_scale=1)
+    """Each element is within a few roundings of the terms that its array was summed from.
+
+    Those terms are about 1, and a narrow layer's sums can all cancel to far less. But they count
+    as at most MOST_CANCELLATION times the array's largest element, so that a small array is held
+    to its own size: in float32, to 64 * 2**-23 * 2**10 of it, which is under 1%.
+    """
+    assert got.keys() == want.keys()
+    for name, array in got.items():
+        terms = 0  # A half type has float32 sums, whose cancellation its own roundings cover.
+        if array.itemsize > 2:
+            terms = min(1, MOST_CANCELLATION * float(np.abs(want[name]).max(initial=0)))
+            limits = np.finfo(array.dtype)
+            terms = max(terms, float(limits.tiny / limits.eps))  # Subnormals may be flushed.
+        compare({name: array}, {name: want[name]}, least_scale=terms)
 
 
 def assert_as_accurate_as_pytorch(got, theirs, exact):

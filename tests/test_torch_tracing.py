@@ -91,7 +91,8 @@ def test_compiling_the_other_forms_of_a_call():
     x = torch.randn(5, 2, 3)
     assert_same(results(ours, x[:, 0], call=compiled(ours)), results(ours, x[:, 0]))
     with torch.no_grad(), torch.autocast("cpu"):
-        assert_same(compiled(ours)(x, lengths=[5, 2]), ours(x, lengths=[5, 2]))
+        # Both compute in float32, so only the last rounding to bfloat16 can differ.
+        assert_same(compiled(ours)(x, lengths=[5, 2]), ours(x, lengths=[5, 2]), 1)
     with pytest.raises(ValueError, match=r"lengths\[0\] is 6"):
         compiled(ours)(x, lengths=torch.tensor([6, 2]))
 

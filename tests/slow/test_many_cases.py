@@ -8,12 +8,15 @@ import pytest
 
 import fastrnn
 from fastrnn import _native
-from problems import assert_close, draw_problem
+from problems import compare, draw_problem
 from test_equivalence import DTYPES, PLANS
 
 CASES = 20_000
 SHARES = list(itertools.product(PLANS, DTYPES))
 FIRST_SEED = 10**6  # Beyond those of the quick tests.
+# About one problem in 2,000 has a whole gradient behind a saturated tanh. There 1 - h * h is
+# only known to a rounding of 1, however small it is, so `assert_close` would ask too much.
+SCALE = 1
 
 
 def is_well_posed(problem, exact, dtype):
@@ -26,7 +29,8 @@ def is_well_posed(problem, exact, dtype):
     try:
         for _ in range(20):
             moved = replace(problem, layers=fastrnn.map_arrays(nudge, problem.layers)).exact()
-            assert_close({name: array.astype(dtype) for name, array in moved.items()}, exact)
+            rounded = {name: array.astype(dtype) for name, array in moved.items()}
+            compare(rounded, exact, least_scale=SCALE)
     except AssertionError:
         return False
     return True
@@ -40,7 +44,7 @@ def test_drawn_problems(force, share):
         force(isa=(isa := next(isas)), **PLANS[plan])
         problem, exact = draw_problem(seed, dtype)
         try:
-            assert_close(problem.solve(), exact)
+            compare(problem.solve(), exact, least_scale=SCALE)
         except AssertionError as error:
             if is_well_posed(problem, exact, dtype):
                 failures[seed, isa.name] = str(error)
