@@ -6,14 +6,13 @@ import argparse
 import os
 from collections.abc import Callable, Iterable, Iterator
 from importlib import import_module, util
-from typing import TypeVar, get_args
+from typing import TypeVar
 
 from .. import get_num_threads, set_num_threads
 from .._command_line import UsageError
 from .._devices import cuda
 from .._info import describe_setup, print_setup
 from . import options, report, rivals
-from .contender import Mode
 from .features import Figure
 from .measure import Result, measure_on_cpu
 from .options import add_arguments
@@ -52,7 +51,7 @@ def _run_workloads(arguments: argparse.Namespace, names: list[str]) -> None:
 def _measure_workloads(
     arguments: argparse.Namespace, workloads: list[Workload], names: list[str]
 ) -> Iterator[Result]:
-    modes, before_call = [arguments.mode] if arguments.mode else get_args(Mode), nothing
+    modes, before_call = options.choose_modes(arguments), nothing
     if arguments.between_ops:
         from .modules import other_operations
 

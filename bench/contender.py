@@ -8,7 +8,7 @@ from typing import Any, Literal
 
 import numpy as np
 
-from .. import backward, forward, map_arrays, parameters
+from .. import backward, forward, map_arrays, parameters, prepare
 from .._devices.arrays import NumPyArray, library_of
 from .timing import Call, nothing
 from .workloads import Problem
@@ -47,9 +47,10 @@ def fastrnn_contenders(
     layers, first = map_arrays(move, problem.layers), problem.workload.batch_first
     lengths = move(problem.lengths) if problem.ragged and not problem.has_holes else None
     mask = move(problem.mask) if problem.has_holes else None
+    model = prepare(layers) if problem.workload.prepared else layers
 
     def infer() -> Any:
-        return forward(x, layers, lengths=lengths, mask=mask, batch_first=first, save=False)
+        return forward(x, model, lengths=lengths, mask=mask, batch_first=first, save=False)
 
     def train() -> Any:
         out = forward(x, layers, lengths=lengths, mask=mask, batch_first=first, **training)

@@ -42,6 +42,12 @@ def build_module(
     return module
 
 
+def for_inference(module: Any, library: Any, problem: Problem) -> Any:
+    """torch.nn has no way to prepare its weights."""
+    is_frozen = problem.workload.prepared and library is not torch.nn
+    return library.freeze(module) if is_frozen else module
+
+
 def module_contenders(
     name: str, library: Any, problem: Problem, form: Form, move: Callable[[Any], Any]
 ) -> list[Contender]:
@@ -68,20 +74,20 @@ def module_contenders(
         ready = pack(x)
         x, dy = ready.data, pack(dy).data
     leaves = [x.requires_grad_(), *rnn.parameters()]
-    calls: dict[Form, Call] = {
-        "padded": lambda: rnn(x)[0],
-        "packed": lambda: rnn(ready)[0].data,
-        "repacked": lambda: unpack(rnn(pack(x))[0]),
-        "lengths": lambda: rnn(x, **steps)[0],
+    calls: dict[Form, Callable[[Any], Any]] = {
+        "padded": lambda module: module(x)[0],
+        "packed": lambda module: module(ready)[0].data,
+        "repacked": lambda module: unpack(module(pack(x))[0]),
+        "lengths": lambda module: module(x, **steps)[0],
     }
-    call = calls[form]
+    call, model = calls[form], for_inference(rnn, library, problem)
 
     def infer() -> list[Any]:
         with torch.inference_mode():
-            return [call()]
+            return [call(model)]
 
     def train() -> Any:
-        return torch.autograd.grad(call(), leaves, dy)
+        return torch.autograd.grad(call(rnn), leaves, dy)
 
     def arrays(result: Any) -> list[Any]:
         first, *rest = result

@@ -19,7 +19,8 @@ from .features import FEATURES, Feature
 from .workloads import CELLS, NAMED, Api, LengthKind, Workload
 
 _MIXED = "mixed"
-_CHANGES = ["levels", "bidirectional", "lengths", "activation", "batch_first", "dtype", "api"]
+_SEQUENCE_CHANGES = ["levels", "bidirectional", "lengths", "batch_first"]
+_CHANGES = [*_SEQUENCE_CHANGES, "activation", "dtype", "api", "prepared"]
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -55,6 +56,12 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     changes.add_argument("--activation", choices=["tanh", "relu"], help="of Elman cells")
     changes.add_argument("--batch-first", action="store_true", default=None)
     changes.add_argument("--dtype", choices=FLOAT_TYPES, help="half types: against PyTorch alone")
+    changes.add_argument(
+        "--prepared",
+        action="store_true",
+        default=None,
+        help="time inference alone, on weights from fastrnn.prepare or fastrnn.torch.freeze",
+    )
     method = parser.add_argument_group("method")
     method.add_argument(
         "--device", choices=["cpu", "cuda"], default="cpu", help="cuda: against cuDNN"
@@ -93,6 +100,8 @@ def check(arguments: argparse.Namespace) -> None:
             raise UsageError(
                 "--features takes only shapes, --cell, --rivals, --threads, --rounds and --json"
             )
+    if arguments.prepared and arguments.mode == "train":
+        raise UsageError("--prepared times inference; expected --mode infer or no --mode")
     if arguments.device == "cuda":
         if arguments.between_ops:
             raise UsageError("--between-ops is about the CPU's threads; expected --device cpu")
@@ -148,6 +157,11 @@ def choose_features(
         for cell in dict.fromkeys(arguments.cell or feature.cells):
             chosen += [(feature, w.with_cell(cell)) for w in resized or feature.workloads]
     return chosen
+
+
+def choose_modes(arguments: argparse.Namespace) -> tuple[Mode, ...]:
+    only = "infer" if arguments.prepared else arguments.mode
+    return tuple(mode for mode in get_args(Mode) if only in (None, mode))
 
 
 def choose_rivals(arguments: argparse.Namespace) -> list[str]:

@@ -32,6 +32,7 @@ class Workload:
     dtype: str = "float32"
     cell: str = "elman"
     api: Api = "numpy"
+    prepared: bool = False  # Whether fastrnn infers on weights that were prepared beforehand.
 
     def with_cell(self, cell: str) -> Workload:
         return replace(self, cell=cell, activation=self.activation if cell == "elman" else "tanh")
@@ -87,6 +88,7 @@ class Workload:
             "batch_first": self.batch_first,
             self.dtype: self.dtype != "float32",
             self.api: self.api != "numpy",
+            "prepared": self.prepared,
         }
         shape = f"{self.steps},{self.batch},{self.inputs},{self.units}"
         return " ".join([shape, *(note for note, applies in notes.items() if applies)])

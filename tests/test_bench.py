@@ -6,12 +6,13 @@ import sys
 from argparse import ArgumentParser
 from collections import Counter
 from dataclasses import replace
+from importlib import import_module
 from statistics import geometric_mean
 from types import SimpleNamespace
 
 import numpy as np
 import pytest
-from fastrnn.bench import features, options, report, rivals, timing
+from fastrnn.bench import contender, features, options, report, rivals, timing
 from fastrnn.bench.contender import check_agreement, fastrnn_contenders
 from fastrnn.bench.drawn import draw_workloads
 from fastrnn.bench.measure import PLAIN_CALLS, Result, measure_on_cpu
@@ -131,14 +132,55 @@ def test_each_interface_and_type_is_timed_against_pytorch(variant):
         assert list(result.others) == [PLAIN_CALLS] * (variant["api"] == "torch")
 
 
-def test_on_a_gpu_the_module_is_timed_on_each_form_of_input(gpu, monkeypatch):
+@pytest.fixture
+def preparations(torch, monkeypatch):
+    """The names of the preparing functions as they are called, and "used" for a frozen module."""
+    calls, prepare, freeze = [], contender.prepare, import_module("fastrnn.torch").freeze
+
+    def noting_prepare(layers):
+        calls.append("prepare")
+        return prepare(layers)
+
+    def noting_freeze(module):
+        calls.append("freeze")
+        frozen = freeze(module)
+        frozen.register_forward_hook(lambda *_: calls.append("used"))
+        return frozen
+
+    monkeypatch.setattr(contender, "prepare", noting_prepare)
+    monkeypatch.setattr("fastrnn.torch.freeze", noting_freeze)
+    return calls
+
+
+@pytest.mark.parametrize(
+    ("api", "expected"),
+    [("numpy", ["prepare"]), ("tensors", ["prepare"]), ("torch", ["freeze", "prepare"])],
+)
+@pytest.mark.parametrize("prepared", [False, True])
+def test_weights_are_prepared_once_and_only_when_asked(preparations, api, expected, prepared):
+    problem = Problem(replace(SMALL, api=api, prepared=prepared))
+    list(measure_on_cpu(problem, ["infer"], 1, ["torch"]))  # Checks agreement.
+    assert [call for call in preparations if call != "used"] == expected * prepared
+    assert ("used" in preparations) == ("freeze" in preparations)
+
+
+def test_prepared_weights_mean_inference_on_the_same_workloads(tmp_path):
+    given = "toy 9,3,5,7 --random 20 --seed 5"
+    assert chosen(f"{given} --prepared") == [replace(w, prepared=True) for w in chosen(given)]
+    printed, written = bench(tmp_path, "toy --prepared --rivals --rounds 1 --threads 1")
+    assert [row["mode"] for row in written["results"]] == ["infer"]
+    assert "5,1,16,16 prepared" in printed
+
+
+@pytest.mark.parametrize("prepared", [False, True])
+def test_on_a_gpu_the_module_is_timed_on_each_form_of_input(gpu, monkeypatch, prepared):
     from fastrnn.bench import gpu as benchmark
 
     if not gpu.is_real:
         monkeypatch.setattr(benchmark, "_DEVICE", "cpu")
         monkeypatch.setattr(gpu.torch.cuda, "synchronize", lambda: None)
-    problem = Problem(replace(SMALL, api="torch", cell="lstm", bidirectional=True, levels=1))
-    results = list(benchmark.measure_on_gpu(problem, MODES, 1))
+    w = replace(SMALL, api="torch", cell="lstm", bidirectional=True, levels=1, prepared=prepared)
+    results = list(benchmark.measure_on_gpu(Problem(w), MODES, 1))
     assert [result.form for result in results[::2]] == ["padded", "packed", "lengths"]
     for result in results:
         assert f"{result.form} {result.mode}: {result.ratio:.2f}x" in report.summary(results)
@@ -252,6 +294,8 @@ def test_a_mixed_draw_covers_cells_interfaces_and_lengths():
         ("toy --cell mixed", "expected --random N"),
         ("--features --layers 2", "--features takes only"),
         ("--features stream --rivals", "needs a rival"),
+        ("--prepared --mode train", "expected --mode infer"),
+        ("--features --prepared", "--features takes only"),
         ("--device cuda --between-ops", "expected --device cpu"),
     ],
 )
