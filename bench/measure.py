@@ -87,6 +87,10 @@ def _own_contenders(problem: Problem) -> list[Contender]:
     w = problem.workload
     if w.api == "numpy":
         return fastrnn_contenders(problem)
+    if w.api == "steps":
+        from .decoders import fastrnn_decoder_contenders
+
+        return fastrnn_decoder_contenders(problem)
     from .modules import fastrnn_module_contenders, tensor_maker
 
     move = tensor_maker(w.dtype)
@@ -113,10 +117,10 @@ def _measure(
 
     times = time_agreeing(problem, own, theirs, rounds, before_call, measure_limit)
     others = {contender.name: times.pop(contender.name) for contender in own}
-    seconds, plan = others.pop(own[0].name), _describe_plan(problem, mode)
-    return Result(
-        problem.workload, mode, seconds, times, median(peaks), median(limits), plan, others
-    )
+    w = problem.workload
+    one_call = Problem(replace(w, steps=1)) if w.api == "steps" else problem
+    seconds, plan = others.pop(own[0].name), _describe_plan(one_call, mode)
+    return Result(w, mode, seconds, times, median(peaks), median(limits), plan, others)
 
 
 def _limit_seconds(problem: Problem, mode: Mode, peak_flops: float) -> float:
@@ -125,7 +129,8 @@ def _limit_seconds(problem: Problem, mode: Mode, peak_flops: float) -> float:
     arithmetic = w.forward_flops() * (3 if mode == "train" else 1) / peak_flops
     if w.batch > 1:
         return arithmetic
-    matrix_bytes = w.gates * w.units**2 * problem.dtype.itemsize
+    fed_back = w.inputs if w.api == "steps" else 0  # Then each step reads w_ih as well.
+    matrix_bytes = w.gates * w.units * (w.units + fed_back) * problem.dtype.itemsize
     sweeps = (w.steps - 1) * w.levels * w.directions * (2 if mode == "train" else 1)
     return max(
         arithmetic,

@@ -14,13 +14,14 @@ from .._devices import cuda
 from .._devices.arrays import FLOAT_TYPES
 from . import rivals
 from .contender import Mode
-from .drawn import draw_workloads
+from .drawn import draw_decoders, draw_workloads
 from .features import FEATURES, Feature
-from .workloads import CELLS, NAMED, Api, LengthKind, Workload
+from .workloads import CELLS, DECODERS, NAMED, Api, LengthKind, Workload
 
 _MIXED = "mixed"
 _SEQUENCE_CHANGES = ["levels", "bidirectional", "lengths", "batch_first"]
 _CHANGES = [*_SEQUENCE_CHANGES, "activation", "dtype", "api", "prepared"]
+_SEQUENCE_APIS: tuple[Api, ...] = ("numpy", "tensors", "torch")  # What 'mixed' draws from.
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -48,7 +49,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     changes.add_argument(
         "--api",
         choices=[*get_args(Api), _MIXED],
-        help="forward and backward on arrays (default) or tensors, or the fastrnn.torch modules",
+        help="forward and backward on arrays (default) or tensors, or the fastrnn.torch modules; "
+        "steps, which 'mixed' never draws: a decoder's loop of T calls of a cell, against PyTorch",
     )
     changes.add_argument("--layers", dest="levels", type=at_least(1), metavar="N")
     changes.add_argument("--bidirectional", action="store_true", default=None)
@@ -102,10 +104,26 @@ def check(arguments: argparse.Namespace) -> None:
             )
     if arguments.prepared and arguments.mode == "train":
         raise UsageError("--prepared times inference; expected --mode infer or no --mode")
+    if arguments.api == "steps":
+        _check_steps(arguments)
     if arguments.device == "cuda":
         if arguments.between_ops:
             raise UsageError("--between-ops is about the CPU's threads; expected --device cpu")
         _check_gpu()
+
+
+def _check_steps(arguments: argparse.Namespace) -> None:
+    if arguments.device == "cuda" or any(getattr(arguments, name) for name in _SEQUENCE_CHANGES):
+        raise UsageError(
+            "--api steps runs one cell on the CPU; expected no --layers, --bidirectional, "
+            "--lengths, --batch-first or --device cuda"
+        )
+    for w in arguments.workloads:
+        if not w.can_feed_back:
+            raise UsageError(
+                f"--api steps feeds each output back, but was given {w.describe()}; "
+                "expected I = H, one layer and equal lengths"
+            )
 
 
 def _check_gpu() -> None:
@@ -134,8 +152,14 @@ def choose_workloads(arguments: argparse.Namespace) -> list[Workload]:
     chosen = []
     for cell in dict.fromkeys(arguments.cell or ["elman"]):
         cells = list(CELLS) if cell == _MIXED else [cell]
-        drawn = draw_workloads(arguments.random, arguments.seed, cells=cells, apis=apis, **choices)
-        for w in [*arguments.workloads, *drawn] or NAMED.values():
+        if arguments.api == "steps":
+            usual, drawn = DECODERS, draw_decoders(arguments.random, arguments.seed, cells)
+        else:
+            usual = list(NAMED.values())
+            drawn = draw_workloads(
+                arguments.random, arguments.seed, cells=cells, apis=apis, **choices
+            )
+        for w in [*arguments.workloads, *drawn] or usual:
             chosen.append(replace(w, **changes).with_cell(w.cell if cell == _MIXED else cell))
     return chosen
 
@@ -165,10 +189,8 @@ def choose_modes(arguments: argparse.Namespace) -> tuple[Mode, ...]:
 
 
 def choose_rivals(arguments: argparse.Namespace) -> list[str]:
-    wanted, installed = (
-        ["torch"] if arguments.device == "cuda" else arguments.rivals,
-        rivals.installed(),
-    )
+    torch_alone = arguments.device == "cuda" or arguments.api == "steps"
+    wanted, installed = ["torch"] if torch_alone else arguments.rivals, rivals.installed()
     for name in wanted or []:
         if name not in installed:
             raise UsageError(f"the rival {name} needs: pip install {' '.join(rivals.NEEDS[name])}")
@@ -177,10 +199,10 @@ def choose_rivals(arguments: argparse.Namespace) -> list[str]:
 
 def _possible_apis(arguments: argparse.Namespace) -> tuple[Api, ...]:
     if arguments.device == "cpu" and arguments.dtype != "bfloat16":
-        return get_args(Api)
+        return _SEQUENCE_APIS
     if arguments.api == "numpy":
         raise UsageError("NumPy has neither bfloat16 nor a GPU; expected --api tensors or torch")
-    return get_args(Api)[1:]
+    return _SEQUENCE_APIS[1:]
 
 
 def _workload(text: str) -> Workload:

@@ -13,7 +13,7 @@ from .._devices.arrays import NumPyArray
 from .._layers import GRU, LSTM, Activation, Bidirectional, Elman, Layer
 
 LengthKind = Literal["equal", "uniform", "lognormal", "holes", "one-long"]
-Api = Literal["numpy", "tensors", "torch"]
+Api = Literal["numpy", "tensors", "torch", "steps"]
 CELLS: dict[str, Any] = {"elman": Elman, "gru": GRU, "lstm": LSTM}
 
 
@@ -53,6 +53,12 @@ class Workload:
     @property
     def is_half(self) -> bool:
         return self.dtype.endswith("16")
+
+    @property
+    def can_feed_back(self) -> bool:
+        """Whether it can run as a loop of steps in which each output is the next input."""
+        is_one_cell = self.levels == self.directions == 1
+        return is_one_cell and self.inputs == self.units and self.lengths == "equal"
 
     @property
     def level_inputs(self) -> list[int]:
@@ -108,6 +114,7 @@ NAMED = {
         Workload("bulk", 128, 1024, 256, 256, lengths="uniform"),
     ]
 }
+DECODERS = [Workload(f"decoder{b}", 100, b, 512, 512, api="steps") for b in (1, 16)]
 
 
 class Problem:

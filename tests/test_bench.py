@@ -14,13 +14,15 @@ import numpy as np
 import pytest
 from fastrnn.bench import contender, features, options, report, rivals, timing
 from fastrnn.bench.contender import check_agreement, fastrnn_contenders
-from fastrnn.bench.drawn import draw_workloads
+from fastrnn.bench.drawn import draw_decoders, draw_workloads
 from fastrnn.bench.measure import PLAIN_CALLS, Result, measure_on_cpu
-from fastrnn.bench.workloads import CELLS, NAMED, Problem, Workload
+from fastrnn.bench.workloads import CELLS, DECODERS, NAMED, Problem, Workload
 
+from fastrnn import forward
 from fastrnn.__main__ import main
 
 SMALL = Workload("small", 9, 4, 5, 7, levels=2, lengths="uniform")
+DECODER = Workload("decoder", 6, 3, 5, 5, api="steps")
 MODES = ["infer", "train"]
 
 
@@ -154,11 +156,16 @@ def preparations(torch, monkeypatch):
 
 @pytest.mark.parametrize(
     ("api", "expected"),
-    [("numpy", ["prepare"]), ("tensors", ["prepare"]), ("torch", ["freeze", "prepare"])],
+    [
+        ("numpy", ["prepare"]),
+        ("tensors", ["prepare"]),
+        ("torch", ["freeze", "prepare"]),
+        ("steps", ["freeze", "freeze"]),
+    ],
 )
 @pytest.mark.parametrize("prepared", [False, True])
 def test_weights_are_prepared_once_and_only_when_asked(preparations, api, expected, prepared):
-    problem = Problem(replace(SMALL, api=api, prepared=prepared))
+    problem = Problem(replace(DECODER if api == "steps" else SMALL, api=api, prepared=prepared))
     list(measure_on_cpu(problem, ["infer"], 1, ["torch"]))  # Checks agreement.
     assert [call for call in preparations if call != "used"] == expected * prepared
     assert ("used" in preparations) == ("freeze" in preparations)
@@ -184,6 +191,56 @@ def test_on_a_gpu_the_module_is_timed_on_each_form_of_input(gpu, monkeypatch, pr
     assert [result.form for result in results[::2]] == ["padded", "packed", "lengths"]
     for result in results:
         assert f"{result.form} {result.mode}: {result.ratio:.2f}x" in report.summary(results)
+
+
+@pytest.mark.usefixtures("torch")
+@pytest.mark.parametrize("cell", CELLS)
+def test_a_decoder_feeds_its_outputs_back_and_trains_through_every_step(cell):
+    problem = Problem(replace(DECODER, cell=cell, dtype="float64"))
+
+    def decode(x):
+        state, outputs = None, []
+        for _ in range(DECODER.steps):
+            out = forward(x, problem.layers, state)
+            x, state = out.y, out.state
+            outputs.append(x)
+        return np.concatenate(outputs)
+
+    first, step = problem.x[:1], 1e-6 * problem.x[1:2]
+    change = np.vdot(decode(first + step) - decode(first - step), problem.dy) / 2
+    for rival in rivals.contenders(["torch"], problem, 1):
+        rival.run()  # Its gradients must not add to the next call's.
+        got, *of_weights = rival.fetch(problem, rival.run())
+        if rival.mode == "infer":
+            np.testing.assert_allclose(got, decode(first), atol=1e-6)
+        else:
+            assert np.vdot(got, step) == pytest.approx(change, rel=1e-4)
+            assert len(of_weights) == 4
+
+
+@pytest.mark.usefixtures("torch")
+def test_decoders_are_timed_against_the_better_of_cell_and_module(tmp_path):
+    printed, written = bench(tmp_path, "6,3,5,5 toy --api steps --cell gru lstm --rounds 1")
+    rows = written["results"]
+    assert [row["mode"] for row in rows] == MODES * 4
+    for row in rows:
+        assert list(row["rivals"]) == ["PyTorch cell", "PyTorch module"]
+        assert list(row["others"]) == ["fastrnn module"]
+        assert row["ratio"] == min(row["rivals"].values()) / row["seconds"]
+    ratios = [row["ratio"] for row in rows[1::2]]
+    mean, worst = geometric_mean(ratios), min(ratios)
+    assert f"\ntrain: {mean:.2f}x the best rival in geometric mean, {worst:.2f}x at" in printed
+
+
+@pytest.mark.parametrize("name", ["RNNCell", "RNN"])
+@pytest.mark.parametrize("mode", MODES)
+def test_a_decoder_that_computes_something_else_is_noticed(torch, monkeypatch, name, mode):
+    def with_relu(*sizes, **options):
+        return getattr(torch.nn, name)(*sizes, **options | {"nonlinearity": "relu"})
+
+    monkeypatch.setattr(f"fastrnn.torch.{name}", with_relu)
+    with pytest.raises(RuntimeError, match="disagree"):
+        list(measure_on_cpu(Problem(DECODER), [mode], 1, ["torch"]))
 
 
 @pytest.mark.parametrize("name", rivals.STEPPING)
@@ -273,11 +330,24 @@ def test_drawn_workloads_follow_their_seed_and_ranges():
     assert "66,1,25,824 L=3 relu" in [w.describe() for w in chosen("--random 30 --seed 2027")]
 
 
+def test_drawn_decoders_follow_their_seed_and_ranges():
+    drawn = chosen("--api steps --random 2000 --seed 3 --cell mixed")
+    assert drawn == draw_decoders(2000, 3, list(CELLS)) != draw_decoders(2000, 4, list(CELLS))
+    assert {w.cell for w in drawn} == set(CELLS)
+    assert all(w.can_feed_back and w.api == "steps" for w in drawn)
+    for size, (least, most) in {"steps": (10, 100), "batch": (1, 64), "units": (64, 1024)}.items():
+        sizes = [getattr(w, size) for w in drawn]
+        assert least <= min(sizes) <= max(sizes) <= most
+        assert geometric_mean(sizes) == pytest.approx(geometric_mean([least, most]), rel=0.25)
+    assert chosen("--api steps") == DECODERS
+
+
 def test_a_mixed_draw_covers_cells_interfaces_and_lengths():
     given = "--random 200 --cell mixed --api mixed --lengths mixed"
     drawn = chosen(given)
     assert drawn == chosen(given)
     assert len({(w.cell, w.api) for w in drawn}) == 9
+    assert "steps" not in {w.api for w in drawn}
     assert len({w.lengths for w in drawn}) == 5
     assert {w.cell for w in drawn if w.activation == "relu"} == {"elman"}
     assert {w.api for w in chosen(f"{given} --dtype bfloat16")} == {"tensors", "torch"}
@@ -294,6 +364,10 @@ def test_a_mixed_draw_covers_cells_interfaces_and_lengths():
         ("toy --cell mixed", "expected --random N"),
         ("--features --layers 2", "--features takes only"),
         ("--features stream --rivals", "needs a rival"),
+        ("--api steps --layers 2", "expected no --layers"),
+        ("--api steps --device cuda", "runs one cell on the CPU"),
+        ("--api steps 9,3,5,7", "expected I = H"),
+        ("--api steps bulk", "equal lengths"),
         ("--prepared --mode train", "expected --mode infer"),
         ("--features --prepared", "--features takes only"),
         ("--device cuda --between-ops", "expected --device cpu"),

@@ -8,11 +8,14 @@ from typing import Any
 import torch
 
 from ..contender import Contender
+from ..decoders import decoder_contenders
 from ..modules import Form, build_module, module_contenders, tensor_maker
 from ..workloads import Problem
 
 
 def contenders(problem: Problem, threads: int, skips_padding: bool) -> list[Contender]:
+    if problem.workload.api == "steps":
+        return list(decoder_contenders("PyTorch", torch.nn, problem))
     name = "PyTorch packed" if skips_padding else "PyTorch"
     form: Form = "repacked" if skips_padding else "padded"
     return module_contenders(name, torch.nn, problem, form, tensor_maker(problem.workload.dtype))
