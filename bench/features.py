@@ -2,24 +2,21 @@
 
 from __future__ import annotations
 
-import re
 from collections.abc import Callable, Iterator, Sequence
-from concurrent.futures import ProcessPoolExecutor
 from dataclasses import dataclass, replace
 from functools import partial
-from multiprocessing import get_context
-from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from .. import Gradients, Stream, backward, forward, get_num_threads, parameters, set_num_threads
+from .. import Gradients, Stream, backward, forward, get_num_threads, parameters
 from .._devices.arrays import NumPyArray
 from .._layers import Layers
 from . import rivals
 from .contender import Contender, check_agreement, fastrnn_contenders
 from .measure import time_agreeing
-from .timing import time_in_rounds
+from .memory import added_megabytes
+from .timing import Call, time_in_rounds
 from .workloads import CELLS, NAMED, Problem, Workload
 
 _DROPOUT = 0.2
@@ -93,9 +90,8 @@ def _checkpoint(problem: Problem, rounds: int, _: Sequence[str]) -> Iterator[Fig
     w, choices = problem.workload, {"with": _CHECKPOINT, "without": None}
     megabytes, gradients = {}, {}
     for name, checkpoint in choices.items():
-        with ProcessPoolExecutor(1, get_context("spawn")) as fresh:
-            job = fresh.submit(_added_megabytes, w, checkpoint, get_num_threads())
-            megabytes[name], gradients[name] = job.result()
+        added, gradients[name] = added_megabytes(_set_up_training, w, checkpoint)
+        megabytes[name] = added - problem.x.nbytes / 1e6  # The gradient of x does not count.
     yield Figure(w, "checkpoint, memory added", megabytes["with"], " MB", 100, megabytes, "MB")
     runs = {
         name: partial(_train, problem.x, problem.layers, checkpoint)
@@ -129,19 +125,10 @@ def _train(x: NumPyArray, layers: Layers, checkpoint: int | None) -> Gradients:
     return backward(out, dlast=np.ones_like(out.last))
 
 
-def _added_megabytes(w: Workload, checkpoint: int | None, threads: int) -> tuple[float, list[Any]]:
-    """The peak of resident memory beyond x and its gradient, and the weights' gradients."""
-
-    def resident_bytes(field: str) -> int:
-        return 1024 * int(
-            re.findall(rf"{field}:\s*(\d+)", Path("/proc/self/status").read_text())[0]
-        )
-
-    set_num_threads(threads)
+def _set_up_training(w: Workload, checkpoint: int | None) -> Call:
     problem = Problem(w)
-    x_bytes, before = problem.x.nbytes, resident_bytes("VmRSS")
-    grads = _train(problem.x, problem.layers, checkpoint)
-    return (resident_bytes("VmHWM") - before - x_bytes) / 1e6, parameters(grads.layers)
+    x = problem.x
+    return lambda: parameters(_train(x, problem.layers, checkpoint).layers)
 
 
 def _scaled(times: dict[str, float], factor: float) -> dict[str, float]:
