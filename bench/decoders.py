@@ -8,14 +8,16 @@ from typing import Any, Literal, get_args
 
 import torch
 
+from .. import get_num_threads
 from .contender import Contender
 from .modules import build_module, for_inference, tensor_maker
+from .timing import Call
 from .workloads import Problem
 
 Kind = Literal["cell", "module"]
 
 
-class Decoder:
+class _Decoder:
     """A loop over a cell or a module of torch.nn or fastrnn.torch, from the problem's first x."""
 
     def __init__(self, library: Any, kind: Kind, problem: Problem) -> None:
@@ -49,8 +51,17 @@ def fastrnn_decoder_contenders(problem: Problem) -> list[Contender]:
     return list(decoder_contenders("fastrnn", import_module("fastrnn.torch"), problem))
 
 
+def graph_keeping_loop(library_name: str, kind: Kind, problem: Problem) -> Call:
+    """For a fresh process. The call runs the forward half of training, and returns the last h."""
+    torch.set_num_threads(get_num_threads())
+    decoder = _Decoder(import_module(library_name), kind, problem)
+    return lambda: (
+        decoder.outputs(decoder.rnn)[-1].detach().view(problem.workload.batch, -1).numpy()
+    )
+
+
 def _contenders(name: str, library: Any, kind: Kind, problem: Problem) -> list[Contender]:
-    decoder = Decoder(library, kind, problem)
+    decoder = _Decoder(library, kind, problem)
     model = for_inference(decoder.rnn, library, problem)
     leaves = [decoder.first, *decoder.rnn.parameters()]
     dy = tensor_maker(problem.workload.dtype)(problem.dy)

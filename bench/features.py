@@ -1,4 +1,4 @@
-"""What streaming, dropout, resets and checkpoints cost on the CPU, each beside its target."""
+"""What streaming, dropout, resets, checkpoints and loops cost on the CPU, beside their targets."""
 
 from __future__ import annotations
 
@@ -16,7 +16,7 @@ from . import rivals
 from .contender import Contender, check_agreement, fastrnn_contenders
 from .measure import time_agreeing
 from .memory import added_megabytes
-from .timing import Call, time_in_rounds
+from .timing import Call, nothing, time_in_rounds
 from .workloads import CELLS, NAMED, Problem, Workload
 
 _DROPOUT = 0.2
@@ -45,6 +45,7 @@ class Feature:
     measure: Callable[[Problem, int, Sequence[str]], Iterator[Figure]]
     workloads: Sequence[Workload]
     cells: Sequence[str] = tuple(CELLS)
+    needs: Sequence[str] = ()  # One of these rivals, if there are any.
 
 
 def _stream(problem: Problem, rounds: int, rival_names: Sequence[str]) -> Iterator[Figure]:
@@ -116,6 +117,28 @@ def _scaling(problem: Problem, rounds: int, _: Sequence[str]) -> Iterator[Figure
         yield Figure(w, f"{mode} at 10 times T", long / short, "x", 11, times)
 
 
+def _loop(problem: Problem, _rounds: int, _: Sequence[str]) -> Iterator[Figure]:
+    """A decoder's loop with its graph kept. Its inputs are its outputs, so I becomes H."""
+    from .decoders import graph_keeping_loop
+
+    w = replace(problem.workload, inputs=problem.workload.units)
+    problem = Problem(w)
+    weights = sum(array.nbytes for array in parameters(problem.layers)) / 1e6
+    loops: dict[str, Callable[[Problem], Call]] = {
+        "as a module": partial(graph_keeping_loop, "fastrnn.torch", "module"),
+        "as a cell": partial(graph_keeping_loop, "fastrnn.torch", "cell"),
+        "through forward": _loop_of_forward,
+    }
+    rival = partial(graph_keeping_loop, "torch.nn", "cell")
+    theirs, expected = added_megabytes(_set_up_loop, w, rival)
+    target = 1.25 * theirs + 2 * weights
+    for name, make_loop in loops.items():
+        ours, last = added_megabytes(_set_up_loop, w, make_loop)
+        check_agreement(problem, [last], Contender("PyTorch cell", "infer", nothing), [expected])
+        readings = {"fastrnn": ours, "PyTorch cell": theirs, "weights": weights}
+        yield Figure(w, f"loop {name}, memory added", ours, " MB", target, readings, "MB")
+
+
 def _infer(x: NumPyArray, layers: Layers) -> Any:
     return forward(x, layers, sequences=False, save=False)
 
@@ -131,14 +154,37 @@ def _set_up_training(w: Workload, checkpoint: int | None) -> Call:
     return lambda: parameters(_train(x, problem.layers, checkpoint).layers)
 
 
+def _set_up_loop(w: Workload, make_loop: Callable[[Problem], Call]) -> Call:
+    """A short loop on other weights goes first, so that loading a library's code does not count."""
+    make_loop(Problem(replace(w, steps=2, inputs=8, units=8)))()
+    return make_loop(Problem(w))
+
+
+def _loop_of_forward(problem: Problem) -> Call:
+    first = problem.x[:1]
+
+    def run() -> Any:
+        kept = [forward(first, problem.layers)]
+        while len(kept) < problem.workload.steps:
+            kept.append(forward(kept[-1].y, problem.layers, kept[-1].state))
+        return kept[-1].last
+
+    return run
+
+
 def _scaled(times: dict[str, float], factor: float) -> dict[str, float]:
     return {name: factor * seconds for name, seconds in times.items()}
 
 
 FEATURES = {
-    "stream": Feature(_stream, [Workload("step", 200, 1, h, h) for h in (16, 64, 256)]),
+    "stream": Feature(
+        _stream, [Workload("step", 200, 1, h, h) for h in (16, 64, 256)], needs=rivals.STEPPING
+    ),
     "dropout": Feature(_dropout, [NAMED["stack"]]),
     "reset": Feature(_reset, [NAMED["stack"]]),
     "checkpoint": Feature(_checkpoint, [Workload("long", 100_000, 8, 16, 128, 3)], ["lstm"]),
     "scaling": Feature(_scaling, [Workload("thin", 100_000, 2, 16, 32, 2)]),
+    "loop": Feature(
+        _loop, [Workload("loop", 400, b, 512, 512) for b in (1, 16)], ["lstm", "gru"], ["torch"]
+    ),
 }

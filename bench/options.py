@@ -38,7 +38,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         "--features",
         nargs="*",
         choices=list(FEATURES),
-        help="time these instead (default: all), on their own shapes or on any that are given",
+        help="measure these instead (default: all), on their own shapes or on any that are given",
     )
     changes = parser.add_argument_group(
         "changes to every workload", "With --random, 'mixed' draws one for each shape."
@@ -167,11 +167,11 @@ def choose_workloads(arguments: argparse.Namespace) -> list[Workload]:
 def choose_features(
     arguments: argparse.Namespace, rival_names: list[str]
 ) -> list[tuple[Feature, Workload]]:
-    names = dict.fromkeys(arguments.features or FEATURES)
-    if "stream" in names and not set(rival_names) & set(rivals.STEPPING):
-        raise UsageError(f"the feature stream needs a rival: {' or '.join(rivals.STEPPING)}")
     chosen: list[tuple[Feature, Workload]] = []
-    for feature in map(FEATURES.__getitem__, names):
+    for name in dict.fromkeys(arguments.features or FEATURES):
+        feature = FEATURES[name]
+        if feature.needs and not set(rival_names) & set(feature.needs):
+            raise UsageError(f"the feature {name} needs a rival: {' or '.join(feature.needs)}")
         resized = [
             replace(
                 feature.workloads[0], steps=w.steps, batch=w.batch, inputs=w.inputs, units=w.units

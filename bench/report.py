@@ -17,7 +17,7 @@ _ROW = "{:<9} {:<5} {:>10} {:>10} {:<16} {:>7} {:>7}  {}"
 HEADER = _ROW.format(
     "workload", "mode", "fastrnn ms", "rival ms", "best rival", "ratio", "of peak", "T,B,I,H"
 )
-_FIGURE_ROW = "{:<35} {:>9} {:>10} {:<6}  {}"
+_FIGURE_ROW = "{:<35} {:>9} {:>11} {:<6}  {}"
 FIGURE_HEADER = _FIGURE_ROW.format("quantity", "measured", "target", "", "T,B,I,H")
 
 _WORST_ROWS = 10
@@ -63,7 +63,7 @@ def figure_row(figure: Figure) -> str:
     row = _FIGURE_ROW.format(
         figure.quantity,
         f"{format_number(figure.value)}{figure.unit}",
-        f"{'>=' if figure.higher_is_better else '<='} {figure.target}{figure.unit}",
+        f"{'>=' if figure.higher_is_better else '<='} {figure.target:.4g}{figure.unit}",
         "met" if figure.met else "missed",
         figure.workload.describe(),
     )

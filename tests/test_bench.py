@@ -16,6 +16,7 @@ from fastrnn.bench import contender, features, options, report, rivals, timing
 from fastrnn.bench.contender import check_agreement, fastrnn_contenders
 from fastrnn.bench.drawn import draw_decoders, draw_workloads
 from fastrnn.bench.measure import PLAIN_CALLS, Result, measure_on_cpu
+from fastrnn.bench.memory import added_megabytes
 from fastrnn.bench.workloads import CELLS, DECODERS, NAMED, Problem, Workload
 
 from fastrnn import forward
@@ -59,6 +60,11 @@ def taking(clock, seconds):
         clock.now += seconds.pop(0)
 
     return run
+
+
+def eighty_megabytes_and_then_twenty():
+    np.ones(10_000_000)
+    return lambda: np.ones(2_500_000).sum()
 
 
 @pytest.mark.usefixtures("torch")
@@ -270,6 +276,29 @@ def test_features_are_reported_beside_their_targets(tmp_path):
     assert 0 < memory["value"] < gates_megabytes < memory["readings"]["without"]
 
 
+@pytest.mark.skipif(sys.platform != "linux", reason="reads /proc")
+def test_memory_counts_the_peak_of_the_call_and_not_of_setting_up():
+    added, total = added_megabytes(eighty_megabytes_and_then_twenty)
+    assert 19 < added < 25
+    assert total == 2_500_000
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="reads /proc")
+@pytest.mark.usefixtures("torch")
+def test_the_memory_of_a_loop_is_reported_for_each_interface(tmp_path):
+    given = "100,64,4,64 --features loop --cell lstm --rivals torch --threads 1"
+    printed, written = bench(tmp_path, given)
+    rows, states_megabytes = written["results"], 100 * 64 * 2 * 64 * 4 / 1e6
+    for row, name in zip(rows, ["as a module", "as a cell", "through forward"], strict=True):
+        readings = row["readings"]
+        assert row["quantity"] == f"loop {name}, memory added"
+        assert readings["weights"] == 4 * 64 * (2 * 64 + 2) * 4 / 1e6
+        assert row["target"] == 1.25 * readings["PyTorch cell"] + 2 * readings["weights"]
+        assert row["met"] == (row["value"] <= row["target"])
+        assert min(row["value"], readings["PyTorch cell"]) > states_megabytes
+    assert printed.count("100,64,64,64 lstm") == 3
+
+
 def test_a_beaten_rival_sits_out_and_the_others_get_every_round(clock):
     left = {
         "ours": [9, 1, 2, 3, 4],
@@ -364,6 +393,7 @@ def test_a_mixed_draw_covers_cells_interfaces_and_lengths():
         ("toy --cell mixed", "expected --random N"),
         ("--features --layers 2", "--features takes only"),
         ("--features stream --rivals", "needs a rival"),
+        ("--features loop --rivals", "needs a rival: torch"),
         ("--api steps --layers 2", "expected no --layers"),
         ("--api steps --device cuda", "runs one cell on the CPU"),
         ("--api steps 9,3,5,7", "expected I = H"),
