@@ -11,8 +11,9 @@ import numpy as np
 
 from .._command_line import at_least
 from .._info import describe_setup
+from .lines import read_lines
 from .model import Adam, CharacterModel
-from .text import Batch, Corpus, read_text
+from .text import Batch, Corpus
 
 _BATCH_SIZE = 32
 _MOST_EPOCHS = 20  # A small text is learnt by heart long before the time is up.
@@ -35,7 +36,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(arguments: argparse.Namespace) -> None:
     generator = np.random.default_rng(0)
-    corpus = Corpus(read_text(arguments.file), generator)
+    corpus = Corpus(read_lines(arguments.file), generator)
     print(
         f"{len(corpus.training):,} lines to train on, {len(corpus.held_out):,} held out, "
         f"{len(corpus.symbols)} symbols"
@@ -58,7 +59,7 @@ def _batches(corpus: Corpus, generator: np.random.Generator) -> Iterator[tuple[f
     for epoch in range(_MOST_EPOCHS):
         order = generator.permutation(len(lines))
         for start in range(0, len(lines), _BATCH_SIZE):
-            chosen = [lines[index] for index in order[start : start + _BATCH_SIZE]]
+            chosen = lines[order[start : start + _BATCH_SIZE]]
             yield epoch + (start + len(chosen)) / len(lines), corpus.batch(chosen)
 
 
@@ -66,7 +67,9 @@ def _train(
     model: CharacterModel, corpus: Corpus, generator: np.random.Generator, seconds: int
 ) -> float:
     """Prints its progress and returns the final held-out bits per character."""
-    held_out, optimiser = corpus.batch(corpus.held_out), Adam(model.arrays)
+    held_out = [corpus.batch(lines) for lines in corpus.held_out.groups(_BATCH_SIZE)]
+    held_out_characters = sum(batch.lengths.sum() for batch in held_out)
+    optimiser = Adam(model.arrays)
     print("done  epochs  training bits  held-out bits  characters/s")
     progress = bits = held_out_bits = 0.0
     reports = characters = 0
@@ -78,7 +81,7 @@ def _train(
         now = time.perf_counter()
         progress = min(1.0, max((now - start) / seconds, epochs / _MOST_EPOCHS))
         if int(progress * _REPORTS) > reports:
-            held_out_bits = model.total_bits(held_out) / held_out.lengths.sum()
+            held_out_bits = sum(map(model.total_bits, held_out)) / held_out_characters
             print(
                 f"{progress:4.0%}  {epochs:6.1f}  {bits / characters:13.2f}  "
                 f"{held_out_bits:13.2f}  {characters / (now - reported):12,.0f}",

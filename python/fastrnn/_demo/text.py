@@ -2,38 +2,20 @@
 
 from __future__ import annotations
 
-import unicodedata
-from collections import Counter
-from collections.abc import Sequence
+import sys
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
-from pathlib import Path
 
 import numpy as np
 
 from .._command_line import UsageError
-from .._devices.arrays import NumPyArray
+from .lines import Lines
 
 NEWLINE = 0  # Starts and ends every line.
 _MOST_SYMBOLS = 256  # Rarer characters share one symbol.
-_LONGEST_LINE = 200  # Longer lines are cut into pieces.
 _FEWEST_LINES = 20
 _MOST_HELD_OUT = 2000
-
-
-def read_text(path: Path | None) -> str:
-    if path is None:
-        from pydoc_data.topics import topics
-
-        return "\n".join(topics.values())
-    try:
-        text = path.read_text("utf-8-sig")
-    except UnicodeDecodeError as error:
-        raise UsageError(
-            f"{path} is not UTF-8 text (at byte {error.start}); save it as UTF-8"
-        ) from None
-    if "\0" in text:
-        raise UsageError(f"{path} has NUL bytes, so it is not plain text; save it as UTF-8")
-    return unicodedata.normalize("NFC", text)
+_LINES_COUNTED_AT_ONCE = 2000
 
 
 @dataclass(frozen=True)
@@ -50,44 +32,55 @@ class Batch:
 
 
 class Corpus:
-    def __init__(self, text: str, generator: np.random.Generator) -> None:
-        tidy = (" ".join(line.split()) for line in text.split("\n"))
-        pieces = (
-            line[at : at + _LONGEST_LINE]
-            for line in tidy
-            for at in range(0, len(line), _LONGEST_LINE)
-        )
-        lines = sorted(set(pieces))  # A repeated line would land on both sides of the split.
+    def __init__(self, text: Iterable[str], generator: np.random.Generator) -> None:
+        lines = Lines.distinct(text)  # A repeated line would land on both sides of the split.
         if len(lines) < _FEWEST_LINES:
             raise UsageError(
                 f"the text has {len(lines)} distinct lines; expected at least {_FEWEST_LINES}"
             )
-        generator.shuffle(lines)
+        generator.shuffle(lines.newlines)
         held_out = min(len(lines) // 10, _MOST_HELD_OUT)
         self.held_out, self.training = lines[:held_out], lines[held_out:]
-        common = Counter("".join(self.training)).most_common(_MOST_SYMBOLS - 2)
-        self.symbols = ["\n", *(character for character, _ in common), "\N{REPLACEMENT CHARACTER}"]
-        self._codes = {character: code for code, character in enumerate(self.symbols)}
+        counts = np.zeros(sys.maxunicode + 1, np.int64)
+        for points in _running_text(self.training):
+            found = np.bincount(points)
+            counts[: len(found)] += found
+        counts[ord("\n")] = 0
+        used = np.flatnonzero(counts)
+        common = used[np.argsort(-counts[used], kind="stable")[: _MOST_SYMBOLS - 2]]
+        self.symbols = ["\n", *map(chr, common), "\N{REPLACEMENT CHARACTER}"]
+        self._codes = np.full(len(counts), len(self.symbols) - 1, np.uint8)  # By code point.
+        self._codes[[ord("\n"), *common]] = range(len(common) + 1)
 
-    def encode(self, text: str) -> list[int]:
-        unknown = len(self.symbols) - 1
-        return [self._codes.get(character, unknown) for character in text]
-
-    def batch(self, lines: Sequence[str]) -> Batch:
+    def batch(self, chosen: Lines) -> Batch:
+        lines = list(chosen)
         lengths = np.array([len(line) + 1 for line in lines])
         symbols = np.full((lengths.max() + 1, len(lines)), NEWLINE)
         for index, line in enumerate(lines):
-            symbols[1 : len(line) + 1, index] = self.encode(line)
+            symbols[1 : len(line) + 1, index] = self._codes[_code_points(line)]
         return Batch(symbols[:-1], symbols[1:], lengths)
 
     def bigram_bits(self) -> float:
         """Held-out bits per character when only the character before is known."""
-        size = len(self.symbols)
-        training, held_out = (
-            np.array(self.encode("\n".join(["", *lines, ""])))
-            for lines in (self.training, self.held_out)
-        )
-        pairs = np.bincount(training[:-1] * size + training[1:], minlength=size * size)
-        smoothed = pairs.reshape(size, size) + 0.05
+        smoothed, held_out = self._pairs(self.training) + 0.05, self._pairs(self.held_out)
         probabilities = smoothed / smoothed.sum(axis=1, keepdims=True)
-        return float(-np.log2(probabilities[held_out[:-1], held_out[1:]]).mean())
+        return float(-(held_out * np.log2(probabilities)).sum() / held_out.sum())
+
+    def _pairs(self, lines: Lines) -> NumPyArray:
+        """How often each symbol is followed by each other."""
+        size = len(self.symbols)
+        pairs = np.zeros(size * size, np.int64)
+        for points in _running_text(lines):
+            codes = self._codes[points].astype(np.int64)
+            pairs += np.bincount(codes[:-1] * size + codes[1:], minlength=size * size)
+        return pairs.reshape(size, size)
+
+
+def _code_points(text: str) -> NumPyArray:
+    return np.frombuffer(text.encode("utf-32-le"), "<u4")
+
+
+def _running_text(lines: Lines) -> Iterator[NumPyArray]:
+    """The code points of some lines at a time, with a newline before and after each."""
+    for group in lines.groups(_LINES_COUNTED_AT_ONCE):
+        yield _code_points("\n".join(["", *group, ""]))
