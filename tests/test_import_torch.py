@@ -1,4 +1,5 @@
 import copy
+import io
 
 import numpy as np
 import pytest
@@ -10,7 +11,12 @@ from problems import TORCH_KINDS, run_python, torch_module
 
 torch = pytest.importorskip("torch")
 nn = torch.nn
-pytestmark = pytest.mark.filterwarnings("ignore:LSTM with projections", "ignore::FutureWarning")
+pytestmark = pytest.mark.filterwarnings(
+    "ignore:LSTM with projections",
+    "ignore::FutureWarning",
+    "ignore::DeprecationWarning",
+    "ignore::torch.jit.TracerWarning",
+)
 
 
 @pytest.fixture(autouse=True)
@@ -157,7 +163,7 @@ def _changed(change):
         ([nn.GRU(I, H), nn.GRU(I, H)], ValueError, "input has 4 features"),
         ([nn.GRU(I, H), nn.ReLU()], TypeError, r"module\[1\] is of type ReLU"),
         (nn.ModuleDict({"encoder": nn.LSTM(I, H)}), TypeError, "It contains encoder"),
-        (nn.LSTM(I, H).state_dict(), TypeError, "of type OrderedDict"),
+        ("model.pt", TypeError, "of type str; expected a state_dict"),
         ([], ValueError, "empty"),
     ],
 )
@@ -182,3 +188,112 @@ def test_tied_weights_stay_tied():
     module.weight_hh_l1 = module.weight_hh_l0
     first, second = from_torch(module)
     assert first.w_hh is second.w_hh
+
+
+class Policy(nn.Module):
+    def __init__(self, rnn):
+        super().__init__()
+        self.rnn, self.head = rnn, nn.Linear(H, 1)
+
+    def forward(self, x):
+        return self.rnn(x)
+
+
+def _shipped(script):
+    torch.jit.save(script, file := io.BytesIO())
+    return torch.jit.load(io.BytesIO(file.getvalue()))
+
+
+def _traced(module):
+    shape = (B, I) if isinstance(module, nn.RNNCellBase) else (T, B, I)
+    return torch.jit.trace(module, torch.zeros(shape), check_trace=False)
+
+
+@pytest.mark.parametrize("ship", [torch.jit.script, _traced])
+@pytest.mark.parametrize("kind", TORCH_KINDS)
+def test_torchscript(kind, ship):
+    module = torch_module(torch, kind, I, H, 2, bidirectional=True, batch_first=True)
+    model = _shipped(ship(Policy(module)))
+    for script in ship(module), model.rnn:
+        assert_same(from_torch(script), module)
+    with pytest.raises(TypeError, match="It contains rnn"):
+        from_torch(model)
+
+
+@pytest.mark.parametrize("ship", [torch.jit.script, _traced])
+def test_torchscript_cells(ship):
+    for cell in nn.RNNCell(I, H, nonlinearity="relu"), nn.GRUCell(I, H), nn.LSTMCell(I, H, False):
+        y = fastrnn.forward(x := normal(T, B, I), from_torch(cell)).y
+        assert_computes(from_torch(_shipped(ship(cell))), x, y)
+
+
+@pytest.mark.parametrize("ship", [torch.jit.script, _traced])
+def test_torchscript_of_our_own_modules(ship):
+    from fastrnn.torch import RNN
+
+    module = RNN(I, H, nonlinearity="relu")
+    assert_same(from_torch(_shipped(ship(Policy(module))).rnn), module)
+
+
+def test_a_scripted_list_is_a_stack():
+    stack = nn.ModuleList([nn.GRU(I, H), nn.RNN(H, H)])
+    y = fastrnn.forward(x := normal(T, B, I), from_torch(stack)).y
+    assert_computes(from_torch(torch.jit.script(stack)), x, y)
+    with pytest.raises(ValueError, match="differ in batch_first"):
+        from_torch([_traced(nn.GRU(I, I, batch_first=True)), torch.jit.script(stack[0])])
+
+
+class GRUCell(nn.GRUCell):
+    def forward(self, x):
+        return x
+
+
+def test_torchscript_that_may_compute_something_else():
+    with pytest.raises(TypeError, match=r"TorchScript of test_import_torch.*GRUCell.*state_dict"):
+        from_torch(torch.jit.script(GRUCell(I, H)))
+    hooked = _changed(lambda m: m.register_forward_pre_hook(lambda _, inputs: 2 * inputs[0]))
+    with pytest.raises(ValueError, match="aten::mul from a hook"):
+        from_torch(_shipped(_traced(hooked)))
+    with pytest.raises(ValueError, match="module is frozen"):
+        from_torch(_shipped(torch.jit.freeze(_traced(Policy(nn.GRU(I, H)).eval()))))
+
+
+@pytest.mark.parametrize("kind", TORCH_KINDS)
+@pytest.mark.parametrize("options", [{"bias": False}, {"num_layers": 2, "bidirectional": True}])
+def test_a_state_dict(kind, options):
+    module = torch_module(torch, kind, I, H, **options)
+    given = {"nonlinearity": kind} if kind in ("tanh", "relu") else {}
+    arrays = {name: tensor.numpy() for name, tensor in module.state_dict().items()}
+    for state in module.state_dict(), Policy(module).state_dict(), arrays:
+        assert_same(from_torch(state, **given), module)
+
+
+def test_a_prefix_picks_a_module_of_a_state_dict():
+    model = nn.ModuleDict({"rnn": nn.GRU(I, H), "rnn2": Policy(nn.LSTMCell(I, H))})
+    with pytest.raises(ValueError, match=r"prefix is None; expected one of \['rnn', 'rnn2.rnn'\]"):
+        from_torch(model.state_dict())
+    assert_same(from_torch(model.state_dict(), prefix="rnn"), model.rnn)
+    assert isinstance(*from_torch(model.state_dict(), prefix="rnn2.rnn."), fastrnn.LSTM)
+
+
+def _without(part):
+    state = nn.GRU(I, H, 3, bidirectional=True).state_dict()
+    return {name: tensor for name, tensor in state.items() if part not in name}
+
+
+@pytest.mark.parametrize(
+    ("state", "options", "message"),
+    [
+        (nn.RNN(I, H).state_dict(), {}, "nonlinearity is None; expected 'tanh' or 'relu'"),
+        (nn.RNN(I, H), {"nonlinearity": "relu"}, "nonlinearity is 'relu'; expected None"),
+        (nn.GRU(I, H), {"prefix": "rnn"}, "prefix is 'rnn'; expected None"),
+        (_without("bias_hh_l1_reverse"), {}, "has no bias_hh_l1_reverse"),
+        (_without("_l1"), {}, "has weight_ih_l2"),
+        (_changed(lambda m: _prune(m, "weight_hh_l0")).state_dict(), {}, "weight_hh_l0_orig"),
+        ({"weight_ih": normal(2 * H, I), "weight_hh": normal(2 * H, H)}, {}, r"shape \[8, 4\]"),
+        ({"epoch": 3, "model": {}}, {}, r"first keys are \['epoch', 'model'\]"),
+    ],
+)
+def test_what_a_state_dict_leaves_open_is_not_guessed(state, options, message):
+    with pytest.raises(ValueError, match=message):
+        from_torch(state, **options)

@@ -3,83 +3,117 @@
 from __future__ import annotations
 
 import sys
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
-from typing import Any, TypeAlias
+from typing import Any
 
-from .._devices.arrays import NumPyArray
-from .._devices.host_arrays import to_numpy
-from .._layers import CELLS, Bidirectional, Cell, Kind, Layer, cell_of, describe
+from .._layers import Kind, Layer, describe
 from .common import finish, refusal, refuse_overrides
+from .torch_scripts import read_script
+from .torch_tensors import ARRAYS, Read, part_of, read_layers, read_state, suffixes_of
 
 _CLASSES = ("RNN", "GRU", "LSTM", "RNNCell", "GRUCell", "LSTMCell")
 _LIBRARIES = ("fastrnn.torch", "torch.nn")  # Where one class derives from the other, ours is first.
-_ARRAYS = ("weight_ih", "weight_hh", "bias_ih", "bias_hh", "weight_hr")
 _STEP = ("__call__", "forward", "permute_hidden", "_update_flat_weights")
 
-_Read: TypeAlias = dict[Any, NumPyArray]  # By tensor, so that tied weights stay tied.
 
-
-def from_torch(module: Any) -> list[Layer]:
+def from_torch(
+    module: Any, *, nonlinearity: str | None = None, prefix: str | None = None
+) -> list[Layer]:
     """The layers of a PyTorch module, as it computes in eval mode.
 
     Args:
         module: An `RNN`, `GRU` or `LSTM` of `torch.nn` or `fastrnn.torch`; an `RNNCell`, `GRUCell`
-            or `LSTMCell`; or a list or `ModuleList` of these, in which each feeds the next.
+            or `LSTMCell`; the TorchScript of one, or a `state_dict` that has one's weights; or a
+            list or `ModuleList` of these, in which each feeds the next.
+        nonlinearity: "tanh" or "relu". Needed for the `state_dict` of an `RNN` or `RNNCell`,
+            which does not record it.
+        prefix: A module's name in a `state_dict`, such as "encoder.rnn". Needed if it has several.
 
     Returns:
         Layers that hold NumPy copies, in the module's type. bfloat16 becomes float32.
     """
-    torch = sys.modules.get("torch")
-    if isinstance(module, (list, tuple, torch.nn.ModuleList) if torch else (list, tuple)):
-        modules = {f"module[{index}]": item for index, item in enumerate(module)}
-    else:
-        modules = {"module": module}
-    read: _Read = {}
-    layers = [layer for where, item in modules.items() for layer in _read_module(item, where, read)]
-    if len({item.batch_first for item in modules.values() if hasattr(item, "batch_first")}) > 1:
+    items, layers, layouts = _items_of(module), [], set()
+    if prefix is not None and not any(isinstance(item, Mapping) for item in items.values()):
+        raise ValueError(f"prefix is {prefix!r}; expected None, since module is no state_dict")
+    read: Read = {}
+    for where, item in items.items():
+        if isinstance(item, Mapping):
+            layers += read_state(part_of(item, prefix, where), nonlinearity, where, read)
+        elif _is_instance(item, "torch.jit", "ScriptModule"):
+            _refuse_hooks([*item._forward_pre_hooks.values(), *item._forward_hooks.values()], where)
+            script = read_script(item, where, _contents_of(item))
+            layers += read_state(script.tensors, script.nonlinearity or nonlinearity, where, read)
+            layouts.add(script.batch_first)
+        else:
+            layers += _read_module(item, where, read)
+            layouts.add(getattr(item, "batch_first", None))
+    if len(layouts - {None}) > 1:
         raise refusal("module", "items that differ in batch_first", "the same value in all")
+    cells = [getattr(layer, "forward", layer) for layer in layers]
+    if nonlinearity not in (None, *(getattr(cell, "activation", None) for cell in cells)):
+        raise ValueError(f"nonlinearity is {nonlinearity!r}; expected None: no layer here has it")
     return finish(layers)
 
 
-def _read_module(module: Any, where: str, read: _Read) -> list[Layer]:
+def _is_instance(value: Any, library: str, name: str) -> bool:
+    """If the library was never imported, this is none of its objects."""
+    kind = getattr(sys.modules.get(library), name, None)
+    return isinstance(kind, type) and isinstance(value, kind)
+
+
+def _class_name(module: Any) -> str:
+    return str(
+        getattr(module, "original_name", type(module).__name__)
+    )  # TorchScript has the first.
+
+
+def _items_of(module: Any) -> dict[str, Any]:
+    """By their names in messages."""
+    if _is_instance(module, "torch.jit", "ScriptModule") and _class_name(module) == "ModuleList":
+        module = list(module._modules.values())
+    if isinstance(module, (list, tuple)) or _is_instance(module, "torch.nn", "ModuleList"):
+        return {f"module[{index}]": item for index, item in enumerate(module)}
+    return {"module": module}
+
+
+def _contents_of(module: Any) -> str:
+    inside = module.named_modules() if hasattr(module, "named_modules") else []
+    names = [name for name, part in inside if name and _class_name(part) in _CLASSES]
+    return f". It contains {', '.join(names)}" if names else ""
+
+
+def _refuse_hooks(hooks: list[Any], where: str) -> None:
+    for hook in hooks:
+        raise refusal(where, f"the forward hook {hook!r}", "none")
+
+
+def _read_module(module: Any, where: str, read: Read) -> list[Layer]:
     base = _base_of(module, where)
     refuse_overrides(module, base, _STEP, where)
-    for hook in module._forward_hooks.values():
-        raise refusal(where, f"the forward hook {hook!r}", "none")
+    _refuse_hooks(list(module._forward_hooks.values()), where)
+    suffixes = [[""]]
+    if not base.__name__.endswith("Cell"):
+        suffixes = suffixes_of(module.num_layers, module.bidirectional)
+    names = [name + suffix for level in suffixes for suffix in level for name in ARRAYS]
     with sys.modules["torch"].no_grad(), _in_eval_mode(module):
-        computed = dict(
+        tensors = {name: getattr(module, name, None) for name in names}
+        tensors.update(
             _run_weight_hook(h, module, where) for h in module._forward_pre_hooks.values()
         )
-        kind = _kind_of(module, base)
-
-        def cell(suffix: str) -> Cell:
-            names = [name + suffix for name in _ARRAYS]
-            tensors = {name: computed.get(name, getattr(module, name, None)) for name in names}
-            arrays = [
-                _read_tensor(tensor, f"{where}.{name}", read) for name, tensor in tensors.items()
-            ]
-            return cell_of(tuple(arrays[: len(CELLS[kind].weights)]), kind, reverse=False)
-
-        if base.__name__.endswith("Cell"):
-            return [cell("")]
-        suffixes = [f"_l{level}" for level in range(module.num_layers)]
-        if module.bidirectional:
-            return [Bidirectional(cell(suffix), cell(f"{suffix}_reverse")) for suffix in suffixes]
-        return [cell(suffix) for suffix in suffixes]
+    return read_layers(tensors, suffixes, _kind_of(module, base), where, read)
 
 
 def _base_of(module: Any, where: str) -> type:
     for library in _LIBRARIES:
         for name in _CLASSES:
-            base = getattr(sys.modules.get(library), name, None)
-            if isinstance(base, type) and isinstance(module, base):
+            if _is_instance(module, library, name):
+                base: type = getattr(sys.modules[library], name)
                 return base
-    message = f"{where} is {describe(module)}; expected one of PyTorch's {', '.join(_CLASSES)}"
-    inside = module.named_modules() if hasattr(module, "named_modules") else []
-    if names := [name for name, part in inside if name and type(part).__name__ in _CLASSES]:
-        message += f". It contains {', '.join(names)}"
-    raise TypeError(message)
+    raise TypeError(
+        f"{where} is {describe(module)}; expected a state_dict, or one of PyTorch's "
+        f"{', '.join(_CLASSES)}{_contents_of(module)}"
+    )
 
 
 def _kind_of(module: Any, base: type) -> Kind:
@@ -121,13 +155,3 @@ def _run_weight_hook(hook: Any, module: Any, where: str) -> tuple[str, Any]:
         f"the forward pre-hook {hook!r}",
         "only those of weight_norm, spectral_norm and prune",
     )
-
-
-def _read_tensor(tensor: Any, name: str, read: _Read) -> NumPyArray | None:
-    if tensor is None:
-        return None
-    if tensor.is_meta:
-        raise ValueError(f"{name} is on the meta device; expected a tensor with values")
-    if tensor not in read:
-        read[tensor] = to_numpy(tensor.detach().cpu(), name)
-    return read[tensor]
