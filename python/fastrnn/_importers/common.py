@@ -37,7 +37,11 @@ def refusal(where: str, what: str, expected: str) -> ValueError:
 def refuse_overrides(value: object, base: type, methods: Iterable[str], where: str) -> None:
     """A subclass is as good as its base, unless it or the instance replaces one of `methods`."""
     for name in methods:
-        if name in vars(value) or getattr(type(value), name, None) is not getattr(base, name, None):
+        # Keras 2 leaves the class's own method on the instance when it writes a SavedModel.
+        method: Any = vars(value).get(name, getattr(type(value), name, None))
+        if getattr(method, "__self__", None) is value:
+            method = method.__func__
+        if method is not getattr(base, name, None):
             raise refusal(where, f"its own {name}()", f"that of {base.__name__}")
 
 

@@ -1,4 +1,4 @@
-"""Keras 3's recurrent layers, on any back end."""
+"""The recurrent layers of Keras 3, on any back end, and of Keras 2, whose layout is the same."""
 
 from __future__ import annotations
 
@@ -11,6 +11,7 @@ import numpy as np
 from .._layers import GRU, LSTM, Activation, Bidirectional, Cell, Elman, Layer, describe
 from .common import ELMAN_GATES, LSTM_GATES, finish, refusal, refuse_overrides, reorder_gates
 
+_LIBRARIES = ("keras", "tf_keras")  # Keras 2 is the second, or an old release of the first.
 _GATES = {"SimpleRNNCell": ELMAN_GATES, "GRUCell": "zrn", "LSTMCell": LSTM_GATES}
 _CELLS = (*_GATES, "StackedRNNCells")
 _LAYERS = ("SimpleRNN", "GRU", "LSTM", "RNN")  # The first three derive from the last.
@@ -25,6 +26,7 @@ _STEP = (
     "__call__",
     "call",
     "inner_loop",
+    "_process_inputs",
     "get_initial_state",
     "_compute_carry_and_output",
     "_compute_carry_and_output_fused",
@@ -32,10 +34,10 @@ _STEP = (
 
 
 def from_keras(layer: Any) -> list[Layer]:
-    """The layers of a built Keras layer, as it computes outside training.
+    """The layers of a built layer of Keras 3 or 2 (`tf_keras`), as it computes outside training.
 
-    Keras data needs `batch_first=True`. `y` is always in input order, where Keras leaves the
-    output of `go_backwards` flipped.
+    Keras data needs `batch_first=True`, unless it is `time_major`. `y` is always in input order,
+    where Keras leaves the output of `go_backwards` flipped.
 
     Args:
         layer: A `SimpleRNN`, `GRU`, `LSTM`, `RNN` or `Bidirectional`; one of their cells or
@@ -45,6 +47,9 @@ def from_keras(layer: Any) -> list[Layer]:
         Layers that hold NumPy copies, in the type of the variables.
     """
     parts = list(_flatten(layer, "layer"))
+    whole = [getattr(part, "forward_layer", part) for part, kind, _ in parts if kind not in _CELLS]
+    if len({bool(getattr(part, "time_major", False)) for part in whole}) > 1:
+        raise refusal("layer", "items that differ in time_major", "the same value in all")
     layers: list[Layer] = []
     flipped = False  # Whether Keras would hand the next layer its steps in reverse.
     for index, (part, kind, where) in enumerate(parts):
@@ -76,14 +81,24 @@ def _flatten(layer: Any, where: str) -> Iterator[tuple[Any, str, str]]:
         yield layer, kind, where
 
 
+def _imported_libraries() -> list[Any]:
+    """A layer is none of a library's that was never imported."""
+    return [sys.modules[name] for name in _LIBRARIES if name in sys.modules]
+
+
 def _kind_of(layer: Any, kinds: tuple[str, ...], where: str) -> str:
-    keras: Any = sys.modules.get("keras")  # If it was never imported, this is none of its layers.
-    for kind in kinds if keras else ():
-        base = getattr(keras.models if kind == "Sequential" else keras.layers, kind)
-        if isinstance(layer, base):
-            refuse_overrides(layer, base, _STEP, where)
-            return kind
-    raise TypeError(f"{where} is {describe(layer)}; expected one of Keras 3's {', '.join(kinds)}")
+    for keras in _imported_libraries():
+        for kind in kinds:
+            base = getattr(keras.models if kind == "Sequential" else keras.layers, kind)
+            if isinstance(layer, base):
+                refuse_overrides(layer, base, _STEP, where)
+                return kind
+    given = describe(layer)
+    if type(layer).__name__ in kinds:
+        given += f" from {type(layer).__module__}"
+    raise TypeError(
+        f"{where} is {given}; expected one of {', '.join(kinds)} from keras or tf_keras"
+    )
 
 
 def _read_bidirectional(layer: Any, where: str) -> Bidirectional:
@@ -95,6 +110,8 @@ def _read_bidirectional(layer: Any, where: str) -> Bidirectional:
         _kind_of(half, _LAYERS, inside)
         if half.go_backwards != backwards:
             raise refusal(inside, f"go_backwards={half.go_backwards}", str(backwards))
+        if getattr(half, "time_major", False) != getattr(layer.forward_layer, "time_major", False):
+            raise refusal(where, "directions that differ in time_major", "the same value in both")
         halves += _read_cells(half.cell, inside, reverse=False)
     if len(halves) != 2:
         raise refusal(where, "StackedRNNCells inside Bidirectional", "one cell in each direction")
@@ -129,7 +146,7 @@ def _activation_of(cell: Any, option: str, allowed: tuple[str, ...], where: str)
     """Goes by identity: a user's function that is called tanh may be anything."""
     function = getattr(cell, option)
     for name in allowed:
-        if function is getattr(sys.modules["keras"].activations, name):
+        if any(function is getattr(keras.activations, name) for keras in _imported_libraries()):
             return _ACTIVATIONS[name]
     given = getattr(function, "__name__", function)
     raise refusal(where, f"{option}={given}", f"{' or '.join(allowed)} from keras.activations")
