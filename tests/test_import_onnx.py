@@ -5,73 +5,7 @@ import pytest
 
 from fastrnn import from_onnx
 from imported import B, H, I, T, assert_computes, normal, types_of
-
-onnx = pytest.importorskip("onnx")
-onnxruntime = pytest.importorskip("onnxruntime")
-helper = onnx.helper
-X = normal(T, B, I)
-
-
-class Model:
-    """Each method returns the name of a value. An array in place of a name is a constant."""
-
-    def __init__(self, shape=("T", "B", I), dtype=np.float32):
-        self.nodes, self.constants, self.inputs, self.feed, self.dtype = [], [], [], {}, dtype
-        self.input("x", X.astype(dtype), shape)
-
-    def input(self, name, array, shape=None):
-        kind = helper.np_dtype_to_tensor_dtype(array.dtype)
-        self.inputs.append(helper.make_tensor_value_info(name, kind, shape or array.shape))
-        self.feed[name] = array
-        return name
-
-    def constant(self, value):
-        name = f"constant{len(self.constants)}"
-        self.constants.append(onnx.numpy_helper.from_array(np.asarray(value), name))
-        return name
-
-    def node(self, operator, *inputs, name=None, outputs=("",), **attributes):
-        name = name or f"node{len(self.nodes)}"
-        inputs = [item if isinstance(item, str) else self.constant(item) for item in inputs]
-        outputs = [f"{name}:{suffix}" for suffix in outputs]
-        self.nodes.append(helper.make_node(operator, inputs, outputs, name, **attributes))
-        return outputs[0]
-
-    def recurrent(self, operator="GRU", x="x", inputs=I, **options):
-        count = 1 + (options.get("direction") == "bidirectional")
-        rows = {"RNN": 1, "GRU": 3, "LSTM": 4}[operator] * H
-        shapes = {"W": (rows, inputs), "R": (rows, H), "B": (2 * rows,)}
-        seed = len(self.nodes)
-        given = {k: normal(count, *s, seed=seed, dtype=self.dtype) for k, s in shapes.items()}
-        given |= dict.fromkeys(["lengths", "h", "c", "P"][: 4 if operator == "LSTM" else 2], "")
-        arrays = [options.pop(role, default) for role, default in given.items()]
-        outputs = "yhc"[: 2 + (operator == "LSTM")]
-        return self.node(operator, x, *arrays, outputs=outputs, hidden_size=H, **options)
-
-    def joined(self, y):
-        """From [T, D, B, H] to [T, B, D·H]."""
-        return self.node("Reshape", self.node("Transpose", y, perm=[0, 2, 1, 3]), [0, 0, -1])
-
-    def proto(self, *outputs):
-        declared = [helper.make_empty_tensor_value_info(name) for name in outputs]
-        graph = helper.make_graph(self.nodes, "test", self.inputs, declared, self.constants)
-        opsets = [helper.make_opsetid("", 17), helper.make_opsetid("com.microsoft", 1)]
-        return helper.make_model(graph, opset_imports=opsets, ir_version=8)
-
-    def run(self, *outputs):
-        settings = onnxruntime.SessionOptions()
-        settings.intra_op_num_threads, settings.log_severity_level = 1, 3
-        content = self.proto(*outputs).SerializeToString()
-        session = onnxruntime.InferenceSession(content, settings, ["CPUExecutionProvider"])
-        return session.run(None, self.feed)
-
-    def check(self, y, name=None, **options):
-        y = self.joined(y)
-        assert_computes(from_onnx(self.proto(y), name), self.feed["x"], *self.run(y), **options)
-
-    def refused(self, message, name=None):
-        with pytest.raises(ValueError, match=message):
-            from_onnx(self.proto(), name)
+from onnx_models import Model, X, onnx
 
 
 @pytest.mark.parametrize("direction", ["forward", "reverse", "bidirectional"])
@@ -201,6 +135,29 @@ def test_rearrangements_link_nodes(link):
     model.check(model.recurrent("LSTM", link(model, model.recurrent()), H))
 
 
+def _sliced(model, y):
+    """Each direction as [T, B, H], in tf2onnx's way."""
+    return [model.node("Squeeze", model.node("Slice", y, [d], [d + 1], [1]), [1]) for d in (0, 1)]
+
+
+def _gathered(model, y):
+    return [model.node("Gather", y, index, axis=1) for index in (0, -1)]
+
+
+def _split(model, y):
+    model.node("Split", model.joined(y), name="split", outputs="ab", axis=-1)
+    return "split:a", "split:b"
+
+
+@pytest.mark.parametrize("shape", [("T", "B", I), X.shape], ids=str)
+@pytest.mark.parametrize("halves", [_sliced, _gathered, _split])
+def test_directions_that_are_parted_and_joined_again_link_nodes(halves, shape):
+    model = Model(shape)
+    lower = model.recurrent("LSTM", direction="bidirectional")
+    x = model.node("Concat", *[_swapped(model, half) for half in halves(model, lower)], axis=-1)
+    model.check(model.recurrent("GRU", _swapped(model, x), 2 * H, direction="bidirectional"))
+
+
 def _sizes_swapped(model, y):
     sizes = model.node("Gather", model.node("Shape", "x"), [1, 0])
     return model.node("Reshape", model.joined(y), model.node("Concat", sizes, [-1], axis=0))
@@ -213,8 +170,15 @@ def _sizes_swapped(model, y):
         (lambda m, y: m.node("Relu", m.joined(y)), "through Relu"),
         (lambda m, y: m.node("Reshape", y, [0, -1, 2 * H]), "Reshape|another order"),
         (lambda m, y: _swapped(m, m.joined(y)), "another order"),
-        (lambda m, y: m.joined(m.node("Slice", y, [-1], [-99], [0], [-1])), "through Reshape"),
-        (lambda m, y: m.joined(m.node("Gather", y, [1, 0], axis=1)), "through Reshape"),
+        (lambda m, y: m.joined(m.node("Slice", y, [1], [99], [0])), "through Slice"),
+        (lambda m, y: m.joined(m.flipped(y, 2)), "through Slice"),
+        (lambda m, y: _swapped(m, m.node("Relu", _swapped(m, m.joined(y)))), "through Relu"),
+        (lambda m, y: m.node("Concat", *_sliced(m, y)[::-1], axis=2), "through Concat"),
+        (lambda m, y: m.node("Concat", *[_sliced(m, y)[0]] * 2, axis=2), "through Concat"),
+        (lambda m, y: m.node("Concat", *_sliced(m, y), axis=0), "another order"),
+        (lambda m, y: m.node("Add", *_sliced(m, y)), "through Add"),
+        (lambda m, y: _sliced(m, y)[1], "only one direction"),
+        (lambda m, y: m.joined(m.node("Gather", y, [1, 0], axis=1)), "through Gather"),
         (lambda m, y: m.node("Dropout", m.joined(y), np.float32(0.5), True), "through Dropout"),
         (lambda m, y: m.node("Identity", m.joined(y), domain="com.microsoft"), "com.microsoft"),
     ],
@@ -273,15 +237,106 @@ def test_a_computed_state_is_not_dropped_unasked():
     model.check(y, "a", state=list(*model.run(h)))
 
 
-def test_recurrences_that_cannot_be_read_are_not_dropped_unasked():
-    model, inner = Model(), Model()
-    lower = model.recurrent(name="a")
-    model.node("DynamicQuantizeLSTM", model.joined(lower), domain="com.microsoft")
-    model.refused("(?s)com.microsoft.DynamicQuantizeLSTM node.*'a'")
+def _if(model, then, otherwise):
+    flag = "flag" if "flag" in model.feed else model.input("flag", np.array(True))
+    arms = {"then_branch": model.branch(then), "else_branch": model.branch(otherwise)}
+    return model.node("If", flag, name=f"if{len(model.constants)}", **arms)
+
+
+@pytest.mark.parametrize("flag", [True, False])
+def test_branches_that_reuse_names(flag):
+    model = Model()
+
+    def stack(operator):
+        return model.recurrent(operator, model.joined(model.recurrent(name="low")), H)
+
+    y = _if(model, lambda: stack("LSTM"), lambda: stack("RNN"))
+    model.feed["flag"] = np.array(flag)
+    model.refused("(?s)then_branch/low' -> .*else_branch/low' -> ", "low")
+    model.check(y, f"{y}/{'then' if flag else 'else'}_branch/low")
+
+
+def test_a_chain_that_goes_on_in_a_branch_also_ends_before_it():
+    model = Model()
+    lower = model.recurrent(name="outer")
+    x = model.joined(lower)
+
+    def skip():
+        return model.node("Identity", lower)
+
+    y = _if(model, lambda: _if(model, lambda: model.recurrent("RNN", x, H, name="in"), skip), skip)
+    model.refused("\n  'outer'\n  'outer' -> 'in'$")
+    model.check(lower, "outer")
+    model.check(y, "in")
+
+
+def test_a_constant_state_is_seen_through_an_if():
+    model = Model()
+    zeros, other = np.zeros((1, B, H), np.float32), normal(1, B, H)
+    h = _if(model, lambda: model.node("Identity", zeros), lambda: model.node("Identity", other))
+    model.recurrent(name="a", h=h)
+    model.refused("non-zero constant initial state", "a")
+
+
+def _loop(model):
+    body = model.branch(lambda: model.recurrent(name="b"))
+    model.node("Loop", T, "", body=body)
+
+
+def _written_out(model, kind):
+    def product(value, width=H):
+        return model.node("MatMul", value, normal(width, H))
+
+    h = model.input("h", normal(B, H))
+    inputs, gate = product("x", I), model.node("Sigmoid", product("x", I))
+    if kind == "gru":
+        sums = model.node("Add", inputs, model.node("Mul", gate, product(h)))
+    elif kind == "gru_reset_before":
+        sums = model.node("Add", inputs, product(model.node("Mul", gate, h)))
+    else:
+        u = model.constant(normal(H, H))
+        h = model.node("Tanh", model.node("Add", inputs, model.node("MatMul", h, u)))
+        sums = model.node("Add", inputs, model.node("MatMul", h, u))
+    model.node("Tanh", sums, name="b")
+
+
+@pytest.mark.parametrize(
+    ("add", "message"),
+    [
+        (_loop, "a recurrence in the Loop node.*from_keras"),
+        (
+            lambda m: m.node("DynamicQuantizeLSTM", "x", name="b", domain="com.microsoft"),
+            "a quantized layer, the com.microsoft.DynamicQuantizeLSTM node.*before quantization",
+        ),
+        *[
+            (lambda m, kind=kind: _written_out(m, kind), "as single operators.*from_torch")
+            for kind in ("gru", "gru_reset_before", "elman")
+        ],
+    ],
+)
+def test_recurrences_that_cannot_be_read_are_named_and_not_dropped_unasked(add, message):
+    model = Model()
+    add(model)
+    for name in None, "b", "typo":
+        model.refused(message, name)
+    model.recurrent(name="a")
+    for name in None, "b":
+        model.refused(f"{message}.*\n  'a'$", name)
     assert len(from_onnx(model.proto(), "a")) == 1
-    model, branch = Model(), inner.proto(inner.recurrent()).graph
-    model.node("If", True, then_branch=branch, else_branch=branch)
-    model.refused("a recurrence in the If node")
+
+
+def test_attention_is_not_taken_for_a_cell():
+    model = Model()
+    y = model.recurrent(name="a")
+    scores = [model.node("MatMul", value, normal(H, H)) for value in (y, "a:h")]
+    model.node("Tanh", model.node("Add", *scores))
+    model.check(y)
+
+
+def test_dequantized_weights():
+    model = Model()
+    w = model.node("DequantizeLinear", (normal(1, 3 * H, I) * 30).astype(np.int8), np.float32(0.02))
+    model.check(model.recurrent(W=w))
 
 
 def test_what_is_no_recurrent_model(tmp_path):
@@ -301,6 +356,22 @@ def test_external_data(tmp_path):
     assert_computes(from_onnx(path), X, *model.run(y))
     with pytest.raises(ValueError, match="external file that was not loaded"):
         from_onnx(onnx.load(path, load_external_data=False))
+
+
+def test_only_the_chain_is_read_from_external_files(tmp_path):
+    model, path = Model(), tmp_path / "model.onnx"
+    model.node("Gather", normal(99, I), model.input("tokens", np.zeros((T, B), np.int64)))
+    model.recurrent(name="other")
+    unused = [tensor.name for tensor in model.constants]
+    w = model.node("Constant", value=onnx.numpy_helper.from_array(normal(1, 4 * H, I), "w"))
+    y = model.joined(model.recurrent("LSTM", W=w, name="wanted"))
+    options = {"all_tensors_to_one_file": False, "size_threshold": 0, "convert_attribute": True}
+    onnx.save(model.proto(y), path, save_as_external_data=True, **options)
+    for name in unused:
+        (tmp_path / name).unlink()
+    assert_computes(from_onnx(path, "wanted"), X, *model.run(y))
+    with pytest.raises(ValueError, match="'constant1' cannot be read"):
+        from_onnx(path, "other")
 
 
 def test_a_file_that_is_no_model_is_named(tmp_path):

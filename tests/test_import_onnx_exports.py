@@ -135,10 +135,22 @@ def test_a_projection_that_the_exporter_lost_is_refused(export):
         from_onnx(export(model, DYNAMO))
 
 
-def test_a_cell_in_a_loop_is_not_dropped_unasked(export):
-    model = Model(lambda m, x: m.cell(m.rnn(x)[0][-1]), rnn=nn.GRU(I, H), cell=nn.RNNCell(H, H))
+@pytest.mark.parametrize(("cell", "exporter"), [(nn.RNNCell, DYNAMO), (nn.GRUCell, SCRIPT)])
+def test_a_cell_in_a_loop_is_not_dropped_unasked(export, cell, exporter):
+    model = Model(
+        lambda m, x: m.cell(m.rnn(x)[0][-1], m.rnn(x)[1][0]), rnn=nn.GRU(I, H), cell=cell(H, H)
+    )
     with pytest.raises(ValueError, match="written out as single operators"):
-        from_onnx(export(model, DYNAMO))
+        from_onnx(export(model, exporter))
+
+
+@pytest.mark.parametrize(
+    ("kind", "exporter"), [("lstm", SCRIPT_AXES), ("gru", DYNAMO_BATCH), ("tanh", DYNAMO)]
+)
+def test_flipped_input(export, kind, exporter):
+    rnn = torch_module(torch, kind, I, H, 2)
+    model = Model(lambda m, x: m.rnn(x.flip(0))[0].flip(0), rnn=rnn)
+    assert_computes(from_onnx(export(model, exporter)), X, model(torch.from_numpy(X)).detach())
 
 
 def test_no_changed_step_passes_for_an_unrolled_layer(export):

@@ -2,14 +2,16 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
 from typing import Any, TypeAlias
 
-from ..._layers import Layer
+from ..._layers import GRU, LSTM, Elman, Layer
 from ..common import refusal
-from .graph import Graph, operator_of
-from .nodes import GATES, recurrent_nodes
+from .files import name_of, operator_of
+from .graph import MOVES, Graph
+from .nodes import recurrent_nodes
 from .recurrence import Recurrence
+from .reversals import has_reversed_input
+from .unreadable import find_unreadable
 from .unrolled import unrolled_layers
 from .views import View, trace_views
 
@@ -18,53 +20,101 @@ Chain: TypeAlias = list[Recurrence]  # From the bottom up.
 
 def read_chain(graph: Graph, name: str | None) -> list[Layer]:
     recurrences = recurrent_nodes(graph) + unrolled_layers(graph)
+    layers = []
+    for recurrence in _pick_chain(graph, recurrences, name):
+        if recurrence.counted_steps(graph) in graph.fixed:
+            raise refusal(str(recurrence), "constant sequence_lens", "an input, or every step")
+        for role, state in recurrence.states:
+            _check_state(graph, recurrence, role, state, named=name is not None)
+        layers.append(layer := recurrence.read())
+        if has_reversed_input(graph, recurrence, recurrences):
+            assert isinstance(layer, (Elman, GRU, LSTM))
+            layer.reverse = not layer.reverse
+    return layers
+
+
+def _pick_chain(graph: Graph, recurrences: list[Recurrence], name: str | None) -> Chain:
     chains, breaks = _find_chains(graph, recurrences)
     listing = "".join(f"\n  {' -> '.join(repr(item.name) for item in chain)}" for chain in chains)
-    if name is None:
-        for what in _unreadable(graph, recurrences):
-            choice = f", or name= with a node of a chain that it can:{listing}" if chains else ""
-            raise refusal("the model", what, f"RNN, GRU and LSTM nodes in the main graph{choice}")
+    picked = [
+        chain
+        for chain in chains
+        if name is None
+        or name in (item.name for item in chain if _share_a_branch(graph, item, chain[-1]))
+    ]
+    if name is None or not picked:
+        unreadable = list(find_unreadable(graph, recurrences))
+        asked_for = [item for item in unreadable if name in item.names]
+        for _, what, advice in asked_for or (unreadable if name is None or not chains else []):
+            choice = f". With name=, these chains can be imported alone:{listing}" if chains else ""
+            raise refusal("the model", what, f"RNN, GRU and LSTM nodes. {advice}{choice}")
     if not chains:
         raise ValueError("the model has no recurrent node; expected an RNN, GRU or LSTM")
-    picked = [chain for chain in chains if name is None or name in (item.name for item in chain)]
     if len(picked) != 1:
         raise ValueError(
             f"name is {name!r}; expected a node of exactly one of the model's chains:"
             + "".join([listing, *(f"\n{reason}" for reason in breaks)])
         )
-    for recurrence in picked[0]:
-        _check_lengths(graph, recurrence)
-        for role, state in recurrence.states:
-            _check_state(graph, recurrence, role, state, named=name is not None)
-    return [recurrence.read() for recurrence in picked[0]]
+    return picked[0]
 
 
 def _find_chains(graph: Graph, recurrences: list[Recurrence]) -> tuple[list[Chain], list[str]]:
-    """The longest chains, which share nodes where one feeds several, and why others end."""
+    """The longest chains, which share nodes where one feeds several, and why others end.
+
+    A chain that goes on inside an If also ends before it, since the branch may not run.
+    """
     views = trace_views(graph, recurrences)
     position = {name: index for index, name in enumerate(graph.producers)}
     ending_at: dict[Recurrence, Chain] = {}
     breaks = []
     for upper in sorted(recurrences, key=lambda item: position[item.results[0]]):
         chain, reason = [], ""
-        if view := views.get(upper.x):
+        if (view := views.get(upper.x)) and view.direction is None:
             chain = ending_at[view.source]
             reason = _mismatch(graph, chain, view, upper)
-        elif _depends_on(graph, upper.x, list(ending_at)):
-            reason = f"its input comes through {operator_of(graph.producers[upper.x])}"
+        elif view:
+            reason = f"it reads only one direction of {view.source.name!r}"
+        elif changes := _changes_before(graph, upper.x, views, list(ending_at)):
+            culprit = next((node for node in changes if node.op_type not in MOVES), changes[0])
+            reason = f"its input comes through {operator_of(culprit)} ({name_of(culprit)!r})"
             reason += ", and is not provably one node's whole output"
+        elif _depends_on(graph, upper.x, list(ending_at)):
+            reason = "its input is another node's final state"
         if reason:
             breaks.append(f"{upper.name!r} starts a chain because {reason}.")
         ending_at[upper] = [upper] if reason else [*chain, upper]
-    lower = {item for chain in ending_at.values() for item in chain[:-1]}
+    lower = {
+        item
+        for top, chain in ending_at.items()
+        for item in chain[:-1]
+        if _share_a_branch(graph, item, top)
+    }
     return [chain for top, chain in ending_at.items() if top not in lower], breaks
+
+
+def _share_a_branch(graph: Graph, first: Recurrence, second: Recurrence) -> bool:
+    return graph.branches[first.results[0]] == graph.branches[second.results[0]]
+
+
+def _changes_before(
+    graph: Graph, x: str, views: dict[str, View], below: list[Recurrence]
+) -> list[Any]:
+    """The nodes on the way from the nearest recurrences to `x` that `views` did not follow."""
+    known = views.keys() | {result for item in below for result in item.results}
+    between = graph.upstream(x, stop=known) - known
+    reached, changes = set(known), []
+    for node in graph.nodes:
+        if not between.isdisjoint(node.output) and not reached.isdisjoint(node.input):
+            reached.update(node.output)
+            changes.append(node)
+    return changes
 
 
 def _mismatch(graph: Graph, chain: Chain, view: View, upper: Recurrence) -> str:
     """Why one call cannot run `upper` on top of the chain whose output it reads, if it cannot."""
     if view.axes != view.laid_out(upper.x_layout).axes:
         return f"it reads the output of {view.source.name!r} with the axes in another order"
-    if _uncast(graph, upper.lengths) != _uncast(graph, view.source.lengths):
+    if upper.counted_steps(graph) != view.source.counted_steps(graph):
         return f"its sequence_lens differ from those of {view.source.name!r}"
     if any(_depends_on(graph, state, chain) for _, state in upper.states):
         return "its initial state is computed from a layer below it"
@@ -73,19 +123,6 @@ def _mismatch(graph: Graph, chain: Chain, view: View, upper: Recurrence) -> str:
 
 def _depends_on(graph: Graph, name: str, recurrences: list[Recurrence]) -> bool:
     return not graph.upstream(name).isdisjoint(r for item in recurrences for r in item.results)
-
-
-def _uncast(graph: Graph, name: str) -> str:
-    node = graph.producer(name, "Cast", "Identity")
-    return name if node is None else _uncast(graph, node.input[0])
-
-
-def _check_lengths(graph: Graph, recurrence: Recurrence) -> None:
-    if recurrence.lengths in graph.fixed:
-        steps = (graph.shape(recurrence.x) or [0, 0])[recurrence.x_layout.split().index("T")]
-        for lengths in map(graph.elements, graph.origins(recurrence.lengths)):
-            if lengths is None or (lengths != steps).any():
-                raise refusal(str(recurrence), "constant sequence_lens", "an input, or every step")
 
 
 def _check_state(graph: Graph, recurrence: Recurrence, role: str, state: str, named: bool) -> None:
@@ -110,23 +147,3 @@ def _check_state(graph: Graph, recurrence: Recurrence, role: str, state: str, na
                 f"{recurrence} has an {role} that the model computes, as {origin!r}; expected "
                 f"name={recurrence.name!r} to import its chain alone, and then state= in each call"
             )
-
-
-def _unreadable(graph: Graph, recurrences: list[Recurrence]) -> Iterator[str]:
-    """Signs of recurrent layers that were not found, without which the rest is not the model."""
-    found = {result for recurrence in recurrences for result in recurrence.results}
-    for node in graph.nodes:
-        if not found.isdisjoint(node.output):
-            continue
-        where = f"{operator_of(node)} node {node.name!r}"
-        notes = {item.key: item.value for item in getattr(node, "metadata_props", [])}
-        if node.op_type in ("Loop", "Scan") or _hides_recurrence(node):
-            yield f"a recurrence in the {where}"
-        elif node.op_type in ("Tanh", "Relu") and "nn.modules.rnn." in notes.get("namespace", ""):
-            yield f"a cell that was written out as single operators, such as the {where}"
-
-
-def _hides_recurrence(node: Any) -> bool:
-    """Whether it is a vendor's variant, such as DynamicQuantizeLSTM, or has one in a subgraph."""
-    inner = (item for attribute in node.attribute for item in attribute.g.node)
-    return node.op_type.endswith(tuple(GATES)) or any(map(_hides_recurrence, inner))

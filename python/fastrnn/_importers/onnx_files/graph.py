@@ -8,69 +8,42 @@ from __future__ import annotations
 
 import itertools
 import math
-import os
+from collections.abc import Container
 from typing import Any
 
 import numpy as np
 import onnx
-import onnx.inliner
-from google.protobuf.message import DecodeError
 from onnx.reference import ReferenceEvaluator
 
 from ..._devices.arrays import NumPyArray
-from ..._layers import describe
+from .files import STANDARD_DOMAINS, ModelFile, attributes_of, operator_of
 
-_STANDARD_DOMAINS = ("", "ai.onnx")
-
-# The result holds only elements of the first input, or for Concat of any.
-_MOVES = {"Identity", "Cast", "CastLike", "Reshape", "Flatten", "Squeeze", "Unsqueeze", "Transpose"}
-_MOVES |= {"Slice", "Split", "Gather", "Expand", "Tile", "Concat"}
+# The result holds only elements of the first input, or for Concat and If of others too.
+MOVES = {"Identity", "Cast", "CastLike", "Reshape", "Flatten", "Squeeze", "Unsqueeze", "Transpose"}
+MOVES |= {"Slice", "Split", "Gather", "Expand", "Tile", "Concat", "If"}
 _SIZE_TYPES = (np.int32, np.int64)
 _UNPREDICTABLE = {"Bernoulli", "Multinomial", "Dropout", "If", "Loop", "Scan", "SequenceMap"}
 
 
-def load(path_or_model: Any) -> Any:
-    """The model with its functions inlined and its shapes inferred. The original is left alone."""
-    model = path_or_model
-    if isinstance(model, (str, os.PathLike)):
-        try:
-            model = onnx.load(model)
-        except DecodeError:
-            raise ValueError(f"{model} is not an ONNX model, or is damaged") from None
-    elif not isinstance(model, onnx.ModelProto):
-        raise TypeError(f"path_or_model is {describe(model)}; expected a path or onnx.ModelProto")
-    if model.functions:
-        model = onnx.inliner.inline_local_functions(model)
-    return onnx.shape_inference.infer_shapes(model, data_prop=True)
-
-
-def attributes_of(node: Any) -> dict[str, Any]:
-    return {item.name: onnx.helper.get_attribute_value(item) for item in node.attribute}
-
-
-def operator_of(node: Any) -> str:
-    """Another domain's operator may share a standard one's name, but not its meaning."""
-    prefix = "" if node.domain in _STANDARD_DOMAINS else f"{node.domain}."
-    return f"{prefix}{node.op_type}"
+def carried_inputs(node: Any) -> list[str]:
+    """Those whose elements one of the `MOVES` hands on."""
+    return list({"Concat": node.input, "If": node.input[1:]}.get(node.op_type, node.input[:1]))
 
 
 class Graph:
-    def __init__(self, model: Any) -> None:
-        graph = model.graph
-        self.nodes = list(graph.node)
+    def __init__(self, file: ModelFile) -> None:
+        self.nodes, self.branches = file.nodes, file.branches
         self.producers = {name: node for node in self.nodes for name in node.output if name}
         self.shapes: dict[str, list[int]] = {}  # Those proved here, which come before the file's.
-        self._tensors = {tensor.name: tensor for tensor in graph.initializer}
-        self.inputs = {item.name for item in graph.input} - self._tensors.keys()
-        declared = (*graph.value_info, *graph.input, *graph.output)
-        self._types = {item.name: item.type.tensor_type for item in declared}
-        versions = [item.version for item in model.opset_import if item.domain in _STANDARD_DOMAINS]
-        self._opsets = {"": max(versions, default=1)}
+        self.inputs = {item.name for item in file.inputs}
+        self._tensors, self._types, self._read_tensor = file.tensors, file.types, file.read
+        versions = [item.version for item in file.opsets if item.domain in STANDARD_DOMAINS]
+        self._opset = max(versions, default=1)
         self._primes: dict[object, int] = {}
         self._values: dict[str, NumPyArray | None] = {}
         self.fixed = set(self._tensors)  # The values that depend on no input, except on its shape.
         for node in self.nodes:
-            if node.domain not in _STANDARD_DOMAINS or node.op_type in _UNPREDICTABLE:
+            if node.domain not in STANDARD_DOMAINS or node.op_type in _UNPREDICTABLE:
                 continue
             settled = self.fixed.issuperset(filter(None, node.input))
             if node.op_type == "Shape" or (settled and not node.op_type.startswith("Random")):
@@ -123,7 +96,7 @@ class Graph:
         """None unless it is the same for every input. Sizes may hold the primes."""
         if name in self.fixed and name not in self._values:
             if name in self._tensors:
-                self._values[name] = _read_tensor(self._tensors[name])
+                self._values[name] = self._read_tensor(self._tensors[name])
             else:
                 node = self.producers[name]
                 results = self._evaluate(node) or [None] * len(node.output)
@@ -132,13 +105,22 @@ class Graph:
 
     def origins(self, name: str) -> list[str]:
         """Where a value's elements come from, seen through the operators that only move them."""
-        node = self.producer(name, *_MOVES)
+        node = self.producer(name, *MOVES)
         if node is None or self.value(name) is not None:
             return [name]
-        if node.op_type == "Gather" and node.input[0] in self._tensors:  # An embedding.
-            return [name]
-        moved = node.input if node.op_type == "Concat" else node.input[:1]
-        return [origin for item in moved for origin in self.origins(item)]
+        table = node.input[0]
+        if node.op_type == "Gather" and table in self._tensors and table not in self.producers:
+            return [name]  # An embedding.
+        return [origin for item in carried_inputs(node) for origin in self.origins(item)]
+
+    def counted_steps(self, lengths: str, steps: int) -> str:
+        """The value that these lengths are a copy of, or "" if they are absent or all `steps`."""
+        if lengths in self.fixed:
+            numbers = map(self.elements, self.origins(lengths))
+            if all(item is not None and (item == steps).all() for item in numbers):
+                return ""
+        node = self.producer(lengths, "Cast", "Identity")
+        return lengths if node is None else self.counted_steps(node.input[0], steps)
 
     def elements(self, origin: str) -> NumPyArray | None:
         """The numbers that an origin holds, even if its shape is not known."""
@@ -146,15 +128,16 @@ class Graph:
         if node is None:
             return self.value(origin)
         fill = attributes_of(node).get("value", 0)
-        return _read_tensor(fill) if isinstance(fill, onnx.TensorProto) else np.array(fill)
+        return self._read_tensor(fill) if isinstance(fill, onnx.TensorProto) else np.array(fill)
 
-    def upstream(self, name: str) -> set[str]:
-        """Every value whose elements, not just its shape, this one depends on."""
+    def upstream(self, name: str, stop: Container[str] = ()) -> set[str]:
+        """Every value whose elements, not just its shape, this one depends on, up to `stop`."""
         seen, pending = set(), [name]
         while pending:
             if (name := pending.pop()) not in seen and name not in self.fixed:
                 seen.add(name)
-                pending += self.producers[name].input if name in self.producers else []
+                if name in self.producers and name not in stop:
+                    pending += self.producers[name].input
         return seen
 
     def _evaluate(self, node: Any) -> list[Any] | None:
@@ -172,9 +155,12 @@ class Graph:
         declare = onnx.helper.make_empty_tensor_value_info
         ends = [list(map(declare, names)) for names in (feed, node.output)]
         alone = onnx.helper.make_graph([node], "", *ends)  # A bare node gets the newest opset.
+        # The evaluator knows these two only from opset 19, which extended what they had meant.
+        quantizes = node.op_type in ("QuantizeLinear", "DequantizeLinear")
+        opset = max(self._opset, 19) if quantizes else self._opset
         try:
-            results = ReferenceEvaluator(alone, opsets=self._opsets).run(None, feed)
-        except NotImplementedError:
+            results = ReferenceEvaluator(alone, opsets={"": opset}).run(None, feed)
+        except (NotImplementedError, ValueError, IndexError):  # As in a branch that never runs.
             return None
         return [np.asarray(result) for result in results]
 
@@ -190,14 +176,4 @@ def _keeps_sizes_exact(node: Any, free: set[str], feed: dict[str, Any]) -> bool:
         return not (feed[node.input[0]] % feed[node.input[1]]).any()
     if node.op_type == "Concat":
         return True
-    return node.op_type in _MOVES - {"CastLike"} and free.isdisjoint(node.input[1:])
-
-
-def _read_tensor(tensor: Any) -> NumPyArray:
-    if onnx.external_data_helper.uses_external_data(tensor):
-        raise ValueError(
-            f"the model's {tensor.name!r} is in an external file that was not loaded; "
-            "expected the model's path, or a model loaded with its external data"
-        )
-    array: NumPyArray = onnx.numpy_helper.to_array(tensor)
-    return array
+    return node.op_type in MOVES - {"CastLike"} and free.isdisjoint(node.input[1:])

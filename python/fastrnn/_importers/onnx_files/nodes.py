@@ -9,7 +9,8 @@ import numpy as np
 from ..._devices.arrays import NumPyArray
 from ..._layers import Bidirectional, Cell, Kind, Layer, cell_of
 from ..common import ELMAN_GATES, check_shape, refusal, reorder_gates
-from .graph import Graph, attributes_of, operator_of
+from .files import attributes_of, name_of, operator_of
+from .graph import Graph
 from .recurrence import Recurrence
 
 GATES = {"RNN": ELMAN_GATES, "GRU": "zrn", "LSTM": "iofg"}
@@ -35,7 +36,7 @@ class _Node:
         results = [name for name in node.output if name]
         batch_first = self.options.get("layout", 0)
         self.recurrence = Recurrence(
-            name=node.name or results[0],
+            name=name_of(node),
             operator=self.operator,
             x=self.inputs["X"],
             x_layout="B T DH" if batch_first else "T B DH",

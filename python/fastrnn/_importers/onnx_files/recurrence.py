@@ -6,6 +6,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 
 from ..._layers import Layer
+from .graph import Graph
 
 
 @dataclass(eq=False)
@@ -27,6 +28,11 @@ class Recurrence:
     states: list[tuple[str, str]]  # The role of each initial state, and its value.
     results: list[str]  # Every value that it makes.
     read: Callable[[], Layer]  # Put off, so that a chain that was not picked raises nothing.
+
+    def counted_steps(self, graph: Graph) -> str:
+        """The value that its lengths come from, or "" if every step counts."""
+        steps = (graph.shape(self.x) or [0, 0])[self.x_layout.split().index("T")]
+        return graph.counted_steps(self.lengths, steps)
 
     def __str__(self) -> str:
         return f"the {self.operator} node {self.name!r}"

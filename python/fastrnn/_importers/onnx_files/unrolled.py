@@ -18,9 +18,11 @@ import numpy as np
 from ..._devices.arrays import NumPyArray
 from ..._layers import Bidirectional, Cell, Layer, cell_of
 from ..common import refusal
-from .graph import Graph, attributes_of, operator_of
+from .files import attributes_of, name_of, operator_of
+from .graph import Graph
 from .nodes import ELMAN_KINDS
 from .recurrence import Recurrence
+from .selections import selected
 
 
 class _Affine(NamedTuple):
@@ -77,13 +79,10 @@ def _addends(graph: Graph, name: str) -> list[tuple[str, str]]:
 def _slice_of(graph: Graph, name: str) -> tuple[str, range] | None:
     """The value and its rows, if this is a slice along the first of three axes."""
     node = graph.producer(name, "Slice")
-    if node is None or len(shape := graph.shape(node.input[0]) or []) != 3:
+    if node is None or len(graph.shape(node.input[0]) or []) != 3:
         return None
-    defaults = {"starts": None, "ends": None, "axes": [0], "steps": [1]}
-    match [graph.argument(node, i + 1, *item) for i, item in enumerate(defaults.items())]:
-        case [[start], [end], [0], [step]]:
-            return node.input[0], range(shape[0])[start:end:step]
-    return None
+    ranges = selected(graph, node, name) or {}
+    return (node.input[0], ranges[0]) if list(ranges) == [0] else None
 
 
 def _row_of(graph: Graph, name: str) -> tuple[str, int] | None:
@@ -129,8 +128,8 @@ def _direction_of(graph: Graph, sums: str, by_time: dict[int, _Step]) -> _Direct
     else:
         return None
     kind = ELMAN_KINDS[steps[0].activation.op_type.lower()]
-    cell = cell_of((ih.matrix.T, hh.matrix.T, ih.bias, hh.bias), kind, reverse)
-    name = steps[0].activation.name or outputs[0]
+    cell = cell_of((ih.matrix.T, hh.matrix.T, ih.bias, hh.bias, None), kind, reverse)
+    name = name_of(steps[0].activation)
     in_input_order = outputs[::-1] if reverse else outputs
     return _Direction(name, ih.operand, cell, hh.matrix.shape[1], in_input_order, state)
 

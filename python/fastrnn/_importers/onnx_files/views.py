@@ -1,7 +1,8 @@
 """Follows each recurrence's output through the operators that only rearrange it.
 
 Sizes alone prove nothing: reshaping [T, 2, B, H] to [T, B, 2·H] fits, and mixes the sequences.
-So each axis is tracked as the factors that it is made of.
+So each axis is tracked as the factors that it is made of. The order of the steps is left to
+`reversals`.
 """
 
 from __future__ import annotations
@@ -10,8 +11,10 @@ import math
 from dataclasses import dataclass, replace
 from typing import Any
 
-from .graph import Graph, attributes_of, operator_of
+from .files import attributes_of, operator_of
+from .graph import Graph
 from .recurrence import Recurrence
+from .selections import selected
 
 
 @dataclass
@@ -19,6 +22,7 @@ class View:
     source: Recurrence
     sizes: dict[str, int]  # Of T, B, D and H.
     axes: list[str]  # The factors of each, slowest first. Those of size 1 are left out.
+    direction: int | None = None  # If it holds only one of the source's two.
 
     @property
     def shape(self) -> list[int]:
@@ -44,17 +48,27 @@ class View:
 
 
 def trace_views(graph: Graph, recurrences: list[Recurrence]) -> dict[str, View]:
-    """Every value that is provably one recurrence's whole output. Tells `graph` their shapes."""
+    """Every value that is provably a recurrence's output, or one direction's, rearranged.
+
+    Tells `graph` their shapes.
+    """
     by_output = {recurrence.y: recurrence for recurrence in recurrences if recurrence.y}
     views: dict[str, View] = {}
     for node in graph.nodes:
-        view, name = None, node.output[0] if node.output else ""
-        if name in by_output:
-            view = _output_of(graph, by_output[name])
-        elif node.input and node.input[0] in views:
-            view = _rearranged(graph, node, views[node.input[0]])
-        if view:
-            views[name], graph.shapes[name] = view, view.shape
+        for name in filter(None, node.output):
+            view = None
+            if name in by_output:
+                view = _output_of(graph, by_output[name])
+            elif node.input and node.input[0] in views:
+                operator, given = operator_of(node), views[node.input[0]]
+                if operator == "Concat":
+                    view = _joined(node, [views.get(item) for item in node.input])
+                elif operator in ("Slice", "Split", "Gather"):
+                    view = _part(graph, node, name, given)
+                elif name == node.output[0]:
+                    view = _rearranged(graph, node, given)
+            if view:
+                views[name], graph.shapes[name] = view, view.shape
     return views
 
 
@@ -67,10 +81,39 @@ def _output_of(graph: Graph, source: Recurrence) -> View:
     return View(source, sizes, []).laid_out(source.y_layout)
 
 
+def _part(graph: Graph, node: Any, output: str, view: View) -> View | None:
+    """None unless the node takes everything, or everything of one direction."""
+    if (ranges := selected(graph, node, output)) is None:
+        return None
+    for axis, taken in ranges.items():
+        factors, whole = view.axes[axis], range(view.shape[axis])
+        halves = whole[: len(whole) // 2], whole[len(whole) // 2 :]
+        if factors.startswith("D") and taken in halves:
+            axes = [item.removeprefix("D") for item in view.axes]
+            view = View(view.source, view.sizes | {"D": 1}, axes, halves.index(taken))
+        elif taken != whole and (factors, taken) != ("T", whole[::-1]):
+            return None
+    if node.op_type == "Gather" and graph.shape(node.input[1]) == []:  # A scalar drops the axis.
+        return view.reshaped([size for axis, size in enumerate(view.shape) if axis not in ranges])
+    return view
+
+
+def _joined(node: Any, parts: list[View | None]) -> View | None:
+    """None unless the node puts the two directions back together, in their order."""
+    first = parts[0]
+    if not first or first.direction != 0 or parts[1:] != [replace(first, direction=1)]:
+        return None
+    axes, axis = list(first.axes), attributes_of(node)["axis"]
+    axes[axis] = f"D{axes[axis]}"
+    return View(first.source, first.sizes | {"D": 2}, axes)
+
+
 def _rearranged(graph: Graph, node: Any, view: View) -> View | None:
     operator, shape = operator_of(node), view.shape
     if operator == "Identity":
         return view
+    if operator == "ReverseSequence":
+        return view if view.axes[attributes_of(node).get("time_axis", 0)] in ("T", "") else None
     if operator == "Dropout":
         return view if graph.argument(node, 2, "training_mode", False) is False else None
     if operator == "Transpose":
