@@ -48,6 +48,12 @@ def module(request):
     return request.param
 
 
+@pytest.fixture(autouse=True)
+def _forget_emulated_backends():
+    yield
+    _devices.configure("cuda:0", None)
+
+
 @pytest.fixture(params=GPUS)
 def gpu(request, monkeypatch):
     return Gpu(request.param, monkeypatch)

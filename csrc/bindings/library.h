@@ -65,7 +65,9 @@ struct Library {
     const PyTorch* const of_object = PyTorch::of(py::type::handle_of(object));
     DlTensor tensor;
     if (!of_object || !of_object->describe(object, tensor)) return {};
-    return view_dlpack(tensor, wanted);
+    // Another library's tensor on a GPU has to wait for its own stream, which a conversion does.
+    const std::optional<Array> array = view_dlpack(tensor, wanted);
+    return torch || (array && array->on_host) ? array : std::nullopt;
   }
 
   py::object arrays, array_class, empty;

@@ -132,7 +132,7 @@ class Reader {
     if (!array->shape.has_zero() && !(array->data && library_.reads(*array))) return {};
     const PyTorch* const torch =
         is_numpy(object) ? nullptr : PyTorch::of(py::type::handle_of(object));
-    if (!torch || role == Role::flags || role == Role::integers) return array;
+    if (!torch || role == Role::flags) return array;
     if (!is_recording_) is_recording_ = torch->is_recording();
     if (torch->is_negated(object) || (*is_recording_ && torch->requires_grad(object))) return {};
     return array;
@@ -149,7 +149,7 @@ class Reader {
   [[noreturn]] static void refuse_axes(py::handle object, Name name) {
     const py::list shape = object.attr("shape");
     require(shape.size() > Sizes::kMostAxes, name.argument);
-    throw Refusal(name, " has shape " + std::string(py::str(shape)) + "; expected fewer axes");
+    throw Refusal(name, " has shape " + std::string(py::str(shape)) + "; expected at most 3 axes");
   }
 
   void read_dropout(Items fields, Arguments& arguments) {

@@ -18,7 +18,12 @@ class Forward {
 
  public:
   Forward(Job& job, const ForwardCall<S>& call, const Steps& steps, Host& host)
-      : job_(job), network_(job.network), call_(call), steps_(steps), stream_(host.stream()) {
+      : job_(job),
+        network_(job.network),
+        call_(call),
+        steps_(steps),
+        host_numbers_(host_numbers()),
+        stream_(host.stream()) {
     const auto lay_out_tape = [&](Arena& arena) { tape_.lay_out(arena, job); };
     const auto allocate_tape = [&](Index bytes) {
       return (job.tape = host.allocate_lasting(bytes)).get();
@@ -66,7 +71,7 @@ class Forward {
   void start() const {
     const std::int64_t* const device_lengths = steps_.lengths_on_host ? nullptr : steps_.lengths;
     Copier<S> copies = copier();
-    copies.add_host_numbers(host_numbers());
+    copies.add_host_numbers(host_numbers_);
     if (device_lengths || job_.has_flags) {
       copies.run();
       const ScheduleInputs inputs{tape_.schedule, steps_.lengths && !device_lengths, device_lengths,
@@ -145,6 +150,7 @@ class Forward {
   const Network& network_;
   const ForwardCall<S>& call_;
   const Steps& steps_;
+  std::vector<int> host_numbers_;  // Copied before other threads can change the caller's.
   Stream stream_;
   Tape<S> tape_;
   BlasAccess<S> blas_;

@@ -9,6 +9,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from .._command_line import UsageError
+from .._devices.arrays import NumPyArray
 from .lines import Lines
 
 NEWLINE = 0  # Starts and ends every line.

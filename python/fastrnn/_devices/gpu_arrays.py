@@ -8,7 +8,6 @@ from abc import abstractmethod
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager
 from dataclasses import dataclass, field
-from operator import methodcaller
 from typing import Any
 
 import numpy as np
@@ -177,7 +176,7 @@ class CuPyArrays(GpuArrays):
         self._cupy, self._watch_graph = sys.modules["cupy"], watch_graph
         self._captures: dict[int, _Capture] = {}
         self.array_class = self._cupy.ndarray
-        self.capsule = methodcaller("__dlpack__", stream=-1)  # With no synchronisation.
+        self.capsule = lambda array: self._kept(array).__dlpack__(stream=-1)  # It does not wait.
         with self._on_device():
             self._draws = self._cupy.empty(1, "int64")  # Any start will do.
 

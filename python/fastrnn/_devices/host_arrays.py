@@ -97,7 +97,7 @@ class HostArrays(Arrays):
 
     def read_weight(self, value: Any, name: str) -> NumPyArray:
         """`Tensor.numpy` would forbid resizing the storage for ever, and sharding does that."""
-        if not self._torch or self.type_name == "bfloat16":
+        if not self._torch or self.type_name == "bfloat16" or value.layout != self._torch.strided:
             return to_numpy(value, name)
         check_usable(value, name, HOST)
         if value.numel() and not value.data_ptr():
@@ -144,7 +144,7 @@ class HostArrays(Arrays):
         return array
 
     def as_flags(self, array: NumPyArray) -> NumPyArray:
-        return np.ascontiguousarray(array, bool)
+        return np.asarray(array, bool, order="C")
 
     def fresh_seed(self) -> int:
         return secrets.randbits(63)

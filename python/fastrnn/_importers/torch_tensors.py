@@ -8,7 +8,7 @@ from typing import Any, TypeAlias
 
 from .._devices.arrays import NumPyArray
 from .._devices.host_arrays import to_numpy
-from .._layers import Bidirectional, Cell, Kind, Layer, cell_of
+from .._layers import CELLS, Bidirectional, Cell, Kind, Layer, cell_of
 
 Read: TypeAlias = dict[int, tuple[Any, NumPyArray]]  # By id, so that tied weights stay tied.
 
@@ -29,7 +29,7 @@ def read_layers(
     def cell(suffix: str) -> Cell:
         names = [name + suffix for name in ARRAYS]
         arrays = [_read_tensor(tensors.get(name), f"{where}.{name}", read) for name in names]
-        return cell_of(tuple(arrays), kind, reverse=False)
+        return cell_of(tuple(arrays[: len(CELLS[kind].weights)]), kind, reverse=False)
 
     levels = [list(map(cell, level)) for level in suffixes]
     return [Bidirectional(*cells) if len(cells) == 2 else cells[0] for cells in levels]

@@ -22,6 +22,7 @@ Model = TypeVar("Model")
 _DROP_INS: dict[Any, type] = {
     kind._original: kind for kind in (RNN, GRU, LSTM, RNNCell, GRUCell, LSTMCell)
 }
+_ORIGINALS: Any = tuple(_DROP_INS)
 
 
 def accelerate(model: Model) -> Model:
@@ -30,7 +31,7 @@ def accelerate(model: Model) -> Model:
     A subclass keeps its own methods, and reaches the kernels through `super().forward`.
     """
     for path, module in modules_of(model):
-        if isinstance(module, DropIn) or not isinstance(module, tuple(_DROP_INS)):
+        if isinstance(module, DropIn) or not isinstance(module, _ORIGINALS):
             continue
         if isinstance(module, nn.RNNCellBase):
             change_class(module, _accelerated)

@@ -165,7 +165,9 @@ class _Eager(torch.autograd.Function):  # type: ignore[misc]
             wanted = _needed(ctx, spec, wanted)
         if not (torch.is_grad_enabled() or is_observed()) and all(map(is_readable, doutputs)):
             tape = _kernels.tape_of(handle, spec, steps, inputs)
-            gradients = tape(inputs, doutputs, wanted, sums and loop.rows_of(sums, inputs[0]))
+            gradients: Sequence[Any] = tape(
+                inputs, doutputs, wanted, sums and loop.rows_of(sums, inputs[0])
+            )
         else:
             general = _step_gradients if is_single_step(steps, inputs[0]) else _gradients
             gradients = general((spec, steps, inputs, [handle]), doutputs, wanted)

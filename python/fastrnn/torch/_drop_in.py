@@ -26,7 +26,7 @@ class DropIn(nn.Module):  # type: ignore[misc]
 
 def eager_run_of(module: DropIn) -> Run:
     frozen = module._frozen
-    return _autograd.run_eagerly if frozen is None else frozen.run  # type: ignore[no-any-return]
+    return _autograd.run_eagerly if frozen is None else frozen.run
 
 
 def has_kernels(x: Tensor) -> bool:

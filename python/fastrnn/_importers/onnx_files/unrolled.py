@@ -128,7 +128,7 @@ def _direction_of(graph: Graph, sums: str, by_time: dict[int, _Step]) -> _Direct
     else:
         return None
     kind = ELMAN_KINDS[steps[0].activation.op_type.lower()]
-    cell = cell_of((ih.matrix.T, hh.matrix.T, ih.bias, hh.bias, None), kind, reverse)
+    cell = cell_of((ih.matrix.T, hh.matrix.T, ih.bias, hh.bias), kind, reverse)
     name = name_of(steps[0].activation)
     in_input_order = outputs[::-1] if reverse else outputs
     return _Direction(name, ih.operand, cell, hh.matrix.shape[1], in_input_order, state)
