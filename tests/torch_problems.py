@@ -79,13 +79,14 @@ def assert_same(got, want, roundings=64):
 
 def watch_tapes(monkeypatch):
     """A list that gains a weak reference for each tape that is made."""
-    made, handle_for = [], _kernels.handle_for
+    made, forward = [], _kernels.forward
 
-    def watch(tape, handle):
+    def watch(*arguments):
+        outputs, tape = forward(*arguments)
         made.extend([weakref.ref(tape)] if tape else [])
-        return handle_for(tape, handle)
+        return outputs, tape
 
-    monkeypatch.setattr(_kernels, "handle_for", watch)
+    monkeypatch.setattr(_kernels, "forward", watch)
     return made
 
 

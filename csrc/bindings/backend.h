@@ -40,8 +40,9 @@ struct Backend {
       : device(device), library(std::move(arrays), Device::reads) {}
 
   // `arguments` comes with its options set.
-  py::tuple forward(py::handle tuple, Arguments arguments, py::handle y = Py_None) const {
+  py::tuple forward(py::handle tuple, Arguments&& arguments, py::handle y = Py_None) const {
     Reader reader(library);
+    if (arguments.stacked || arguments.one_step) reader.ignore_autograd();
     if (!y.is_none()) arguments.y = reader.writable(y, Role::values, "y");
     const auto model = read_model(reader, reader.arguments(tuple, arguments));
     DeviceHost host(library);

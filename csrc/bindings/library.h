@@ -5,7 +5,6 @@
 #include <pybind11/numpy.h>
 #include <pybind11/stl.h>
 
-#include <optional>
 #include <string>
 #include <tuple>
 
@@ -53,21 +52,20 @@ struct Library {
 
   bool on_host() const { return device_type == DlTensor::kCpu; }
 
-  // Nothing, unless the object is an array of this type on the host or on the library's device.
-  std::optional<Array> view(py::handle object, Type wanted) const {
-    if (is_numpy(object)) return view_numpy(object, wanted);
+  // Fills in an empty view, if the object is an array of this type on the host or on our device.
+  bool view(py::handle object, Type wanted, Array& array) const {
+    if (is_numpy(object)) return view_numpy(object, wanted, array);
     if (!capsule.is_none() && py::isinstance(object, array_class)) {
       const py::object exported = capsule(object);
       const void* const tensor = PyCapsule_GetPointer(exported.ptr(), DlTensor::kCapsuleName);
       if (!tensor) throw py::error_already_set();
-      return view_dlpack(*static_cast<const DlTensor*>(tensor), wanted);
+      return view_dlpack(*static_cast<const DlTensor*>(tensor), wanted, array);
     }
     const PyTorch* const of_object = PyTorch::of(py::type::handle_of(object));
     DlTensor tensor;
-    if (!of_object || !of_object->describe(object, tensor)) return {};
     // Another library's tensor on a GPU has to wait for its own stream, which a conversion does.
-    const std::optional<Array> array = view_dlpack(tensor, wanted);
-    return torch || (array && array->on_host) ? array : std::nullopt;
+    return of_object && of_object->describe(object, tensor) && view_dlpack(tensor, wanted, array) &&
+           (torch || array.on_host);
   }
 
   py::object arrays, array_class, empty;
@@ -79,37 +77,36 @@ struct Library {
   int device_type, device_index;
 
  private:
-  static std::optional<Array> view_numpy(py::handle object, Type wanted) {
+  static bool view_numpy(py::handle object, Type wanted, Array& array) {
     const auto* const given = py::detail::array_proxy(object.ptr());
     const auto* const element = py::detail::array_descriptor_proxy(given->descr);
     if (element->type_num != numpy_number_of(wanted) || element->byteorder == '>' ||
         !(given->flags & NumPy::NPY_ARRAY_ALIGNED_) || given->nd > Sizes::kMostAxes)
-      return {};
-    Array array{.is_given = true, .data = given->data};
+      return false;
+    array.is_given = true, array.data = given->data;
     for (int axis = 0; axis < given->nd; ++axis) {
       array.shape.append(given->dimensions[axis]);
       array.strides.append(given->strides[axis] / bytes_of(wanted));
     }
-    return array;
+    return true;
   }
 
-  std::optional<Array> view_dlpack(const DlTensor& given, Type wanted) const {
+  bool view_dlpack(const DlTensor& given, Type wanted, Array& array) const {
     const int where = given.device_type == DlTensor::kPinned    ? DlTensor::kCpu
                       : given.device_type == DlTensor::kManaged ? DlTensor::kCuda
                                                                 : given.device_type;
     const bool is_ours = where == device_type && given.device_index == device_index;
-    Array array{.is_given = true,
-                .on_host = where == DlTensor::kCpu,
-                .data = given.data ? given.data + given.byte_offset : nullptr};
+    array.is_given = true, array.on_host = where == DlTensor::kCpu;
+    array.data = given.data ? given.data + given.byte_offset : nullptr;
     if (!(is_ours || array.on_host) || !given.holds(wanted) || given.rank > Sizes::kMostAxes ||
         reinterpret_cast<std::uintptr_t>(array.data) % bytes_of(wanted) != 0)
-      return {};
+      return false;
     for (int axis = 0; axis < given.rank; ++axis) {
       array.shape.append(given.shape[axis]);
       if (given.strides) array.strides.append(given.strides[axis]);
     }
     if (!given.strides) array.strides = array.shape.dense_strides();
-    return array;
+    return true;
   }
 };
 

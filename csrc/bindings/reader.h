@@ -20,25 +20,17 @@ struct OwnDeferred {
 
 class Reader {
  public:
+  // For a caller that joins its tensors to autograd itself.
+  void ignore_autograd() { is_recording_ = false; }
+
   // With `shapes_only`, arrays other than integers may have any type, and are not converted.
   explicit Reader(const Library& library, bool shapes_only = false)
       : library_(library), shapes_only_(shapes_only) {}
 
   Array array(py::handle object, Role role, Name name) {
-    return object.is_none() ? Array{} : required(object, role, name);
-  }
-
-  Array required(py::handle object, Role role, Name name) {
-    if (shapes_only_ && role != Role::integers) return shape_of(object, name);
-    if (role != Role::weight || is_own_weight(object)) {
-      if (const std::optional<Array> array = view(object, role)) return *array;
-    }
-    const std::optional<Array> array =
-        view(kept_.emplace_back(library_.arrays.attr("convert")(
-                 object, kRoleNames[static_cast<int>(role)], name.argument, name.index)),
-             role);
-    if (!array) refuse_axes(kept_.back(), name);
-    return *array;
+    Array array;
+    if (!object.is_none()) read(object, role, name, array);
+    return array;
   }
 
   States states(py::handle object, const char* argument) {
@@ -63,7 +55,7 @@ class Reader {
       require(weights.size() <= kMostWeights, "layers");
       for (std::size_t k = 0; k < weights.size(); ++k) {
         if (k <= kWHh || weights[k] != Py_None)
-          layer.weights[k] = required(weights[k], Role::weight, {kWeightNames[k], i});
+          read(weights[k], Role::weight, {kWeightNames[k], i}, layer.weights[k]);
       }
     }
     return Model(library_.type, std::move(layers));
@@ -72,12 +64,12 @@ class Reader {
   // All of the `Arguments` tuple but its weights, which are returned.
   py::handle arguments(py::handle tuple, Arguments& arguments) {
     const Items items = items_of(tuple, 8, "arguments");
-    arguments.x = required(items[0], Role::values, {"x"});
+    read(items[0], Role::values, {"x"}, arguments.x);
     arguments.states = states(items[2], "state");
-    arguments.lengths = array(items[3], Role::integers, {"lengths"});
-    arguments.mask = array(items[4], Role::flags, {"mask"});
-    arguments.reset = array(items[5], Role::flags, {"reset"});
-    arguments.batch_sizes = array(items[6], Role::integers, {"batch_sizes"});
+    if (items[3] != Py_None) read(items[3], Role::integers, {"lengths"}, arguments.lengths);
+    if (items[4] != Py_None) read(items[4], Role::flags, {"mask"}, arguments.mask);
+    if (items[5] != Py_None) read(items[5], Role::flags, {"reset"}, arguments.reset);
+    if (items[6] != Py_None) read(items[6], Role::integers, {"batch_sizes"}, arguments.batch_sizes);
     if (items[7] != Py_None) read_dropout(items_of(items[7], 5, "dropout"), arguments);
     return items[1];
   }
@@ -97,11 +89,11 @@ class Reader {
 
   // For an array that is written where it is, and so cannot be converted.
   Array writable(py::handle object, Role role, const char* argument) {
-    const std::optional<Array> array = view(object, role);
-    require(array && py::isinstance<py::array>(object) &&
+    Array array;
+    require(view(object, role, array) && py::isinstance<py::array>(object) &&
                 py::reinterpret_borrow<py::array>(object).writeable(),
             argument);
-    return *array;
+    return array;
   }
 
  private:
@@ -111,7 +103,7 @@ class Reader {
   // A list is frozen, since another thread may change it while the GIL is released.
   Items items_of(py::handle object, Index size, const char* argument) {
     if (PyList_Check(object.ptr()))
-      object = kept_.emplace_back(py::tuple(py::reinterpret_borrow<py::object>(object)));
+      object = keep(py::tuple(py::reinterpret_borrow<py::object>(object)));
     require(PyTuple_Check(object.ptr()) && (size == kAnySize || size == Py_SIZE(object.ptr())),
             argument);
     return {PySequence_Fast_ITEMS(object.ptr()), std::size_t(Py_SIZE(object.ptr()))};
@@ -124,26 +116,38 @@ class Reader {
            (kind.is(library_.array_class) || (library_.torch && PyTorch::of(kind)));
   }
 
-  std::optional<Array> view(py::handle object, Role role) {
-    const Type types[] = {library_.type, library_.type, sum_type(library_.type), Type::boolean,
-                          Type::int64};
-    const std::optional<Array> array = library_.view(object, types[static_cast<int>(role)]);
-    if (!array || (role != Role::integers && array->on_host != library_.on_host())) return {};
-    if (!array->shape.has_zero() && !(array->data && library_.reads(*array))) return {};
-    const PyTorch* const torch =
-        is_numpy(object) ? nullptr : PyTorch::of(py::type::handle_of(object));
-    if (!torch || role == Role::flags) return array;
-    if (!is_recording_) is_recording_ = torch->is_recording();
-    if (torch->is_negated(object) || (*is_recording_ && torch->requires_grad(object))) return {};
-    return array;
+  // These two fill in an empty view where it lies, which is far quicker than copying one.
+  void read(py::handle object, Role role, Name name, Array& array) {
+    if (shapes_only_ && role != Role::integers) return read_shape(object, name, array);
+    if ((role != Role::weight || is_own_weight(object)) && view(object, role, array)) return;
+    const py::handle converted = keep(library_.arrays.attr("convert")(
+        object, kRoleNames[static_cast<int>(role)], name.argument, name.index));
+    if (!view(converted, role, array = {})) refuse_axes(converted, name);
   }
 
-  static Array shape_of(py::handle object, Name name) {
-    Array array{.is_given = true};
+  bool view(py::handle object, Role role, Array& array) {
+    const Type types[] = {library_.type, library_.type, sum_type(library_.type), Type::boolean,
+                          Type::int64};
+    if (!library_.view(object, types[static_cast<int>(role)], array) ||
+        (role != Role::integers && array.on_host != library_.on_host()) ||
+        !((array.data && library_.reads(array)) || array.shape.has_zero()))
+      return false;
+    const PyTorch* const torch =
+        is_numpy(object) ? nullptr : PyTorch::of(py::type::handle_of(object));
+    if (!torch) return true;
+    if (!is_recording_) is_recording_ = torch->is_recording();
+    return !torch->is_negated(
+               object, role == Role::weight && array.shape.rank() > 0 && array.shape.back() > 1) &&
+           !(*is_recording_ && torch->requires_grad(object));
+  }
+
+  py::handle keep(py::object object) { return kept_.emplace_back(std::move(object)); }
+
+  static void read_shape(py::handle object, Name name, Array& array) {
     const auto shape = object.attr("shape").cast<std::vector<Index>>();
     if (shape.size() > Sizes::kMostAxes) refuse_axes(object, name);
     for (const Index size : shape) array.shape.append(size);
-    return array;
+    array.is_given = true;
   }
 
   [[noreturn]] static void refuse_axes(py::handle object, Name name) {

@@ -31,8 +31,11 @@ class PyTorch {
     return py::reinterpret_steal<py::object>(static_cast<PyObject*>(tensor));
   }
 
-  // DLPack does not tell that a tensor's values are minus what its memory holds.
-  bool is_negated(py::handle tensor) const {
+  // DLPack does not tell that a tensor's values are minus what its memory holds. Asking is slow,
+  // and PyTorch makes such views only of imaginary parts, which lie apart. So a parameter with
+  // adjacent elements is not asked.
+  bool is_negated(py::handle tensor, bool has_adjacent_elements) const {
+    if (has_adjacent_elements && py::type::handle_of(tensor).is(parameter_)) return false;
     return is_true(PyObject_CallOneArg(is_neg_.ptr(), tensor.ptr()));
   }
 

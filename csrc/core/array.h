@@ -47,10 +47,7 @@ class Sizes {
   bool has_zero() const { return std::find(begin(), end(), 0) != end(); }
 
   bool operator==(const Sizes& other) const {
-    for (int axis = 0; axis < kMostAxes; ++axis) {
-      if (sizes_[axis] != other.sizes_[axis]) return false;
-    }
-    return rank_ == other.rank_;
+    return std::equal(begin(), end(), other.begin(), other.end(), std::equal_to());
   }
 
   // The strides of a contiguous array of this shape.

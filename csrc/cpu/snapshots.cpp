@@ -113,6 +113,10 @@ std::shared_ptr<Model> copy_of(Model model, bool matrices, Host& host) {
 }
 
 std::shared_ptr<const Model> take_snapshot(Model model, Host& host) {
+  // So few weights take no more room than the rest of a tape, and are copied faster than found.
+  constexpr double kFewBytes = 16 << 10;
+  if (model.network.weight_count() * bytes_of(model.type) < kFewBytes)
+    return copy_of(std::move(model), /*matrices=*/true, host);
   static Registry& registry = *new Registry;  // Never destroyed: threads can outlive statics.
   const std::uint64_t fingerprint = fingerprint_of(model);
   for (const std::weak_ptr<const Model>& candidate : registry.find(fingerprint)) {

@@ -37,9 +37,9 @@ class GpuHost final : public PythonHost<Host> {
 
  private:
   Array adopt(const py::object& result, Type type, const Sizes& shape) {
-    const std::optional<Array> array = library_.view(result, type);
-    require(array && array->shape == shape, "a new array");
-    return own(result, array->data, shape);
+    Array array;
+    require(library_.view(result, type, array) && array.shape == shape, "a new array");
+    return own(result, array.data, shape);
   }
 };
 

@@ -136,8 +136,8 @@ def run_backward(
     except (TypeError, ValueError) as error:
         name_fault(error, stack, dstate)
         raise
-    arrays, given = backend.arrays, stack.arrays()
-    if len(set(map(id, given))) < len(given):
+    arrays = backend.arrays
+    if stack.shares_arrays():
         dweights = _add_shared(arrays, stack, dweights)
     elif arrays.rounds:
         dweights = [

@@ -25,6 +25,7 @@ from ._layers import (
 ALONE, FIRST_HALF, SECOND_HALF = range(3)
 """A layer's place in its level. The second half of a `Bidirectional` always runs in reverse."""
 
+_HAVE_C = {kind for kind, shape in CELLS.items() if shape.states == 2}
 _DIRECTIONS = "one for each direction"
 
 
@@ -37,13 +38,13 @@ class Stack:
     __slots__ = ("container", "paired", "records")
 
     def __init__(self, layers: Layers) -> None:
-        if isinstance(layers, Immutable):
-            layers = layers.layers
         self.container: type[list[Any] | tuple[Any, ...]] | None = None
         if isinstance(layers, list):
             self.container = list
         elif isinstance(layers, tuple):
             self.container = tuple
+        elif isinstance(layers, Immutable):
+            return Stack.__init__(self, layers.layers)
         self.paired = False
         records: list[Record] = []
         self.records = records
@@ -84,16 +85,19 @@ class Stack:
 
     def nest_state(self, flat: list[Any]) -> Any:
         if len(flat) > len(self.records):
-            parts = iter(flat)
-            flat = [
-                (next(parts), next(parts)) if _has_c(record) else next(parts)
-                for record in self.records
-            ]
+            parts, flat = iter(flat), []
+            for record in self.records:
+                flat.append((next(parts), next(parts)) if record[KIND] in _HAVE_C else next(parts))
         return self.nest(flat)
 
-    def arrays(self) -> list[Array]:
-        """One that layers share comes up several times."""
-        return [array for record in self.records for array in record[WEIGHTS] if array is not None]
+    def shares_arrays(self) -> bool:
+        seen = set()
+        for record in self.records:
+            for array in record[WEIGHTS]:
+                if array is not None and id(array) in seen:
+                    return True
+                seen.add(id(array))
+        return False
 
     def look_up(self, by_id: dict[int, Array]) -> list[Weights]:
         """For each record, what is listed under the ids of its arrays."""
@@ -107,7 +111,7 @@ class Stack:
         return self.nest(layers, Bidirectional)
 
     def distinct_arrays(self) -> dict[int, Array]:
-        return {id(array): array for array in self.arrays()}
+        return {id(a): a for record in self.records for a in record[WEIGHTS] if a is not None}
 
     def map(self, f: Callable[[Array], Array]) -> Any:
         by_id = {key: f(array) for key, array in self.distinct_arrays().items()}
@@ -118,7 +122,7 @@ class Stack:
         places = [record[PLACE] for record in self.records if record[PLACE] != SECOND_HALF]
         items = [(state, name)]
         if self.container:
-            if _has_c(self.records[0]):
+            if self.records[0][KIND] in _HAVE_C:
                 _refuse_stacked_pair(state, name, self.paired)
             items = _split(state, name, len(places), "one for each layer", ALONE not in places)
         if self.paired:
@@ -130,7 +134,7 @@ class Stack:
         return [
             part
             for record, item in zip(self.records, items, strict=True)
-            for part in (_split(*item, 2, "h and c", None) if _has_c(record) else [item])
+            for part in (_split(*item, 2, "h and c", None) if record[KIND] in _HAVE_C else [item])
         ]
 
     def name(self, index: int) -> str:
@@ -152,10 +156,6 @@ def map_arrays(f: Callable[[Array], Array], layers: SameLayers) -> SameLayers:
     """The same layers with `f` applied to each array. Shared arrays stay shared."""
     mapped: SameLayers = Stack(layers).map(f)
     return mapped
-
-
-def _has_c(record: Record) -> bool:
-    return CELLS[record[KIND]].states == 2
 
 
 def _refuse_stacked_pair(state: Any, name: str, bidirectional: bool) -> None:

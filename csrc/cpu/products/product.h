@@ -3,6 +3,7 @@
 
 #include <algorithm>
 #include <array>
+#include <cstdlib>
 #include <utility>
 
 #include "cpu/products/tile.h"
@@ -41,9 +42,8 @@ constexpr Index kWidestTiles[kTileRows + 1] = {0,
                                                widest_tile(5),
                                                widest_tile(6)};
 
-// Each k of an operand that lies in rows is a stream of its own, and the hardware follows only a
-// few.
-constexpr Index kDeepestInRows = 32;
+// Long rows of an operand are each a stream of their own, and the hardware follows only a few.
+constexpr Index kRowStreams = 32, kShortRowsBytes = 32 << 10;
 
 template <class T, Left kLeft, class Right, std::size_t... kShapes>
 constexpr auto strip_kernels(std::index_sequence<kShapes...>) {
@@ -115,9 +115,12 @@ FASTRNN_INLINE void multiply(const Product<T>& p, Panels<T> b) {
 // A few k at a time across all the columns, so that memory is read in the order in which it lies.
 template <class T>
 void multiply(const Product<T>& p, RowMajor<T> b) {
+  const Index short_rows =
+      detail::kShortRowsBytes / (sizeof(T) * std::max<Index>(std::abs(b.stride), 1));
+  const Index deepest = std::clamp(short_rows, detail::kRowStreams, detail::kDeepest);
   Product<T> piece = p;
-  for (Index k = 0; k < p.depth && p.rows > 0; k += detail::kDeepestInRows) {
-    piece.a = p.a.from(0, k), piece.depth = std::min(detail::kDeepestInRows, p.depth - k);
+  for (Index k = 0; k < p.depth && p.rows > 0; k += deepest) {
+    piece.a = p.a.from(0, k), piece.depth = std::min(deepest, p.depth - k);
     detail::multiply_band<Left::plain>(piece, b.from(k), 0, p.rows);
     piece.start = p.c;
   }

@@ -44,8 +44,9 @@ def backend_for(library: str, device: str, type_name: str) -> _native.Backend:
 
 def backend_of(weight: Any) -> _native.Backend:
     kind: type = type(weight)
-    device = HOST if kind is np.ndarray else device_of(weight)
-    return _backend_like(kind, getattr(weight, "dtype", None), device)
+    if kind is np.ndarray:
+        return _backend_like(kind, weight.dtype, HOST)
+    return _backend_like(kind, getattr(weight, "dtype", None), device_of(weight))
 
 
 @cache

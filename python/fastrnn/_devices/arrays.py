@@ -154,10 +154,11 @@ def refuse_boolean(array: Array, name: str) -> None:
 
 
 def device_of(value: Any) -> str:
-    kind: type = type(value)
-    library = _library_of_class(kind)
+    if getattr(value, "is_cpu", None) is True:  # As PyTorch has it, and quicker than the rest.
+        return HOST
+    library = library_of(value)
     if library == "PyTorch":
-        return HOST if value.is_cpu else str(value.device)
+        return str(value.device)
     if library == "CuPy":
         return f"cuda:{value.device.id}"
     if library == "NumPy" or not hasattr(value, "__dlpack_device__"):

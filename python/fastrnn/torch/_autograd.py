@@ -28,11 +28,13 @@ from ._call import (
 )
 from ._internals import (
     bare_apply,
+    has_saved_tensor_hooks,
     in_forward_mode,
     in_transform,
     is_batched,
     is_observed,
     is_readable,
+    keeps_graph,
     will_run,
 )
 from ._loops import Loop, loop_for
@@ -41,27 +43,18 @@ from ._packing import run_padded
 _PLAIN = frozenset({Tensor, torch.nn.Parameter})
 _requires_grad = attrgetter("requires_grad")
 _STEPS = len(Steps._fields)
-_COSTLY_MULTIPLY_ADDS = 1 << 26
+_FEW_VALUES, _COSTLY_MULTIPLY_ADDS = 256, 1 << 26
 
 
-def needs_gradients(inputs: Tensors) -> bool:
-    return torch.is_grad_enabled() and True in map(_requires_grad, inputs)
-
-
-def are_plain(inputs: Tensors) -> bool:
-    return _PLAIN.issuperset(map(type, inputs)) and not inputs[0].is_meta
-
-
-def run_eagerly(spec: Spec, steps: Steps, inputs: Tensors) -> Tensors:
-    """For when nothing is observing. It also takes a single step."""
-    if not are_plain(inputs):
-        return (
-            run_as_sequence(run, spec, steps, inputs)
-            if is_single_step(steps, inputs[0])
-            else run(spec, steps, inputs)
-        )
-    if not needs_gradients(inputs):
-        return _kernels.forward(spec, steps, inputs, False)[0]
+def run_eagerly(spec: Spec, steps: Steps, inputs: Tensors, frozen: Any = None) -> Tensors:
+    """For when nothing is observing. It also takes a single step, and `frozen` weights."""
+    if not _PLAIN.issuperset(map(type, inputs)) or inputs[0].is_meta:
+        if is_single_step(steps, inputs[0]):
+            return run_as_sequence(_run_operator, spec, steps, inputs)
+        return _run_operator(spec, steps, inputs)
+    if not (torch.is_grad_enabled() and True in map(_requires_grad, inputs)):
+        prepared = frozen and frozen.prepared(spec, inputs[1 + spec.given_states :])
+        return _kernels.forward(spec, steps, inputs, False, prepared)[0]
     if spec.checkpoint and steps.batch_sizes is not None:
         return run_padded(run_eagerly, spec, steps, inputs)
     first_weight = 1 + spec.given_states
@@ -71,12 +64,14 @@ def run_eagerly(spec: Spec, steps: Steps, inputs: Tensors) -> Tensors:
 
 
 def run(spec: Spec, steps: Steps, inputs: Tensors) -> Tensors:
-    if not is_observed() and are_plain(inputs):
-        return run_eagerly(spec, steps, inputs)
+    return (_run_operator if is_observed() else run_eagerly)(spec, steps, inputs)
+
+
+def _run_operator(spec: Spec, steps: Steps, inputs: Tensors) -> Tensors:
     save = torch.is_grad_enabled() and any(tensor.requires_grad for tensor in inputs)
     if spec.checkpoint and steps.batch_sizes is not None:
         if save:
-            return run_padded(run, spec, steps, inputs)
+            return run_padded(_run_operator, spec, steps, inputs)
         spec = spec._replace(checkpoint=0)
     outputs: Tensors
     if in_transform() or in_forward_mode():
@@ -136,48 +131,52 @@ class _Eager(torch.autograd.Function):  # type: ignore[misc]
     @staticmethod
     def forward(ctx: Any, call: tuple[Spec, Steps, Loop | None], *given: Tensor) -> Any:
         spec, steps, loop = call
+        inputs = given
         if loop:
             given = given[:-1]
-        outputs, tape = _kernels.forward(
-            spec, steps, (*given, *loop.weights) if loop else given, True
-        )
+            inputs = *given, *loop.weights
+        outputs, tape = _kernels.forward(spec, steps, inputs, True)
         if steps is not NO_STEPS:  # Callers reuse these, and may have made them in inference mode.
-            call = (
-                spec,
-                Steps(*[None if tensor is None else tensor.clone() for tensor in steps]),
-                loop,
-            )
-        ctx.call = call
+            steps = Steps(*[None if tensor is None else tensor.clone() for tensor in steps])
+        if has_saved_tensor_hooks():  # They decide how long the tape lives.
+            given, tape = (*given, _kernels.handle_for(tape)), None
+        ctx.call = spec, steps, loop, tape
         ctx.set_materialize_grads(False)
-        ctx.save_for_backward(*given, _kernels.handle_for(tape, _kernels.empty_tensor()))
+        ctx.save_for_backward(*given)
         return outputs
 
     @staticmethod
     def backward(ctx: Any, *doutputs: Tensor | None) -> tuple[Any, ...]:
-        spec, steps, loop = ctx.call
-        *inputs, handle = ctx.saved_tensors
-        wanted, count, sums = ctx.needs_input_grad[1:], len(inputs), None
+        inputs, wanted, sums = ctx.saved_tensors, ctx.needs_input_grad[1:], None
+        spec, steps, loop, tape = ctx.call
+        if not keeps_graph():
+            del ctx.call  # As autograd is about to free the saved tensors.
+        if tape is None:
+            inputs, tape = inputs[:-1], _kernels.tape_in(inputs[-1])
+        count = len(inputs)
         if loop:
-            inputs += loop.weights
-            sums = loop.sums()
-            wanted = *wanted[:-1], *(loop.wanted if sums else [False] * len(loop.wanted))
-        elif inputs[0].numel() * (count - 1) * inputs[-1].shape[0] >= _COSTLY_MULTIPLY_ADDS:
-            wanted = _needed(ctx, spec, wanted)
+            inputs, sums = inputs + loop.weights, loop.sums()
+            wanted = wanted[:-1] + (loop.wanted if sums else (False,) * len(loop.wanted))
+        elif inputs[0].numel() > _FEW_VALUES:
+            wanted = _needed(ctx, spec, inputs, wanted)
+        gradients: Sequence[Any]
         if not (torch.is_grad_enabled() or is_observed()) and all(map(is_readable, doutputs)):
-            tape = _kernels.tape_of(handle, spec, steps, inputs)
-            gradients: Sequence[Any] = tape(
-                inputs, doutputs, wanted, sums and loop.rows_of(sums, inputs[0])
-            )
+            tape = tape or _kernels.tape_again(spec, steps, inputs)
+            gradients = tape(inputs, doutputs, wanted, sums and loop.rows_of(sums, inputs[0]))
         else:
             general = _step_gradients if is_single_step(steps, inputs[0]) else _gradients
-            gradients = general((spec, steps, inputs, [handle]), doutputs, wanted)
+            gradients = general(
+                (spec, steps, inputs, [_kernels.handle_for(tape)]), doutputs, wanted
+            )
             if sums:
                 sums.add(gradients[count:])
         return (None, *gradients[:count], None) if loop else (None, *gradients)
 
 
-def _needed(ctx: Any, spec: Spec, wanted: Sequence[bool]) -> Sequence[bool]:
-    """`autograd.grad` may ask for no weight. Finding that it asks for one takes an exception."""
+def _needed(ctx: Any, spec: Spec, inputs: Tensors, wanted: Sequence[bool]) -> Sequence[bool]:
+    """`autograd.grad` may ask for no weight. Finding that it asks for one costs an exception."""
+    if inputs[0].numel() * inputs[-1].shape[0] * len(inputs) < _COSTLY_MULTIPLY_ADDS:
+        return wanted
     first_weight = 1 + spec.given_states
     nodes = [node for node, _ in ctx.next_functions[first_weight:] if node is not None]
     if any(map(will_run, nodes)):
@@ -194,7 +193,7 @@ def _step_gradients(
     spec, steps, inputs, _ = call
     axes = (None,) * (3 - inputs[0].dim())
     doutputs = [None, *(None if gradient is None else gradient[axes] for gradient in doutputs)]
-    sequence = spec, *as_sequence(spec, steps, inputs), [_kernels.empty_tensor()]
+    sequence = spec, *as_sequence(spec, steps, inputs), [_kernels.handle_for(None)]
     pairs = zip(_gradients(sequence, doutputs, wanted), inputs, strict=True)
     return [None if gradient is None else gradient.reshape(of.shape) for gradient, of in pairs]
 

@@ -41,17 +41,21 @@ class Spec(NamedTuple):
         first_weight = 1 + self.given_states
         return inputs[0], inputs[1:first_weight], inputs[first_weight:]
 
-    def records(self, weights: Sequence[Any]) -> list[Record]:
-        count = 2 + 2 * self.bias + self.projected
+    def records(self, weights: Sequence[Any], dtype: Any = None) -> list[Record]:
+        """Autocast's weights are cast to `dtype` here, so that no step of a loop keeps a copy."""
+        if dtype is not None and weights[0].dtype is not dtype:
+            weights = [weight.detach().to(dtype) for weight in weights]
+        kind, bias, projected = self[:3]
+        count = 2 + 2 * bias + projected
         if len(weights) == count != 3:
-            return [(self.kind, False, ALONE, tuple(weights))]
+            return [(kind, False, ALONE, tuple(weights))]
         places = (FIRST_HALF, SECOND_HALF) if self.bidirectional else (ALONE, ALONE)
         records: list[Record] = []
         for first in range(0, len(weights), count):
             own = tuple(weights[first : first + count])
             if count == 3:  # A projection, and no biases before it.
                 own = (*own[:2], None, None, own[2])
-            records.append((self.kind, False, places[len(records) % 2], own))
+            records.append((kind, False, places[len(records) % 2], own))
         return records
 
     def flatten(self, layers: Sequence[Sequence[Any]]) -> list[Any]:

@@ -12,7 +12,7 @@ from .._layers import ACTIVATIONS, CELLS, Kind, describe
 from . import _autograd, _onnx
 from ._autocast import run_autocast
 from ._call import NO_STEPS, Spec, Steps, Tensors, run_as_sequence, weights_named
-from ._drop_in import DropIn, eager_run_of, has_kernels, record_leaf, refuse_additions
+from ._drop_in import DropIn, has_kernels, record_leaf, refuse_additions
 from ._forward import as_tensor
 from ._internals import in_autocast, is_plain_eager
 
@@ -59,7 +59,7 @@ class FusedCell(DropIn, nn.RNNCellBase):  # type: ignore[misc]
             mask = None if mask is None else as_tensor(mask, "mask", input.device)
             reset = None if reset is None else as_tensor(reset, "reset", input.device)
             steps = Steps(mask=mask, reset=reset)
-        finals = (eager_run_of(self) if is_eager else _run_observed)(spec, steps, inputs)
+        finals = (self._run_eagerly if is_eager else _run_observed)(spec, steps, inputs)
         return tuple(finals) if is_pair else finals[0]
 
     def _describe(self, given_states: int = 0) -> tuple[Spec, list[Tensor]]:

@@ -30,7 +30,7 @@ def check_restorable(module: nn.Module) -> None:
 def restore_module(module: nn.Module) -> nn.Module:
     check_restorable(module)
     change_class(module, _original)
-    vars(module).pop("_frozen", None)
+    vars(module).pop("_run_eagerly", None)
     if isinstance(module, nn.RNNBase):
         _, checkpoint = (vars(module).pop(name, None) for name in ADDED)
         if checkpoint:

@@ -13,7 +13,7 @@ from ._classes import restore_module
 
 
 class DropIn(nn.Module):  # type: ignore[misc]
-    _frozen: Any = None  # From `freeze`.
+    _run_eagerly: Run = staticmethod(_autograd.run_eagerly)  # `freeze` gives a module its own.
 
     def _describe(self) -> tuple[Spec, list[Tensor]]:
         """For a call with no state. The weights are read afresh, since they may be computed."""
@@ -22,11 +22,6 @@ class DropIn(nn.Module):  # type: ignore[misc]
     def __prepare_scriptable__(self) -> nn.Module:
         """torch.jit.script gets torch.nn's module, with the same parameters."""
         return restore_module(copy.copy(self))
-
-
-def eager_run_of(module: DropIn) -> Run:
-    frozen = module._frozen
-    return _autograd.run_eagerly if frozen is None else frozen.run
 
 
 def has_kernels(x: Tensor) -> bool:

@@ -2,6 +2,9 @@
 
 from __future__ import annotations
 
+from functools import lru_cache
+from operator import itemgetter
+from types import SimpleNamespace
 from typing import Any
 
 import numpy as np
@@ -10,12 +13,63 @@ from torch import Tensor
 from torch.nn.utils.rnn import PackedSequence
 
 from .._devices.host_arrays import to_numpy
-from .._layers import describe
+from .._layers import CELLS, describe
 from ._autocast import run_autocast
-from ._call import NO_STEPS, Run, Steps, Tensors, spec_for, weights_named
+from ._call import NO_STEPS, Run, Spec, Steps, Tensors, spec_for, weights_named
 from ._internals import in_autocast
 
 _SEEDS = 2**63 - 1
+_OPTIONS = (
+    *("mode", "bias", "proj_size", "bidirectional", "batch_first", "num_layers"),
+    *("training", "dropout", "recurrent_dropout", "checkpoint"),
+)
+_TYPES = {torch.float32, torch.float64, torch.float16, torch.bfloat16}
+_pick_options = itemgetter(*_OPTIONS)
+
+
+def run_unchecked(
+    module: Any, run: Run, x: Tensor, hx: Any, lengths: Any
+) -> tuple[Tensor, Any] | None:
+    """The usual eager call, which takes less time than checking it here would.
+
+    The kernels check its shapes anyway. If anything is amiss it returns None, and `run_tensor` then
+    converts the arguments or raises what torch.nn does.
+    """
+    fields = vars(module)  # Reading a module's attributes is slow.
+    state = () if hx is None else hx if type(hx) is tuple else (hx,)
+    try:
+        spec, pick_weights = _describe(
+            _pick_options(fields), len(state), *fields["_flat_weights_names"]
+        )
+        inputs = x, *state, *pick_weights(fields["_parameters"])
+    except (KeyError, TypeError):  # A parametrization computes a weight, or an option is unusual.
+        return None
+    dtype, given = x.dtype, len(state)
+    if spec is None or x.ndim != 3 or dtype not in _TYPES or not (x.is_cpu or x.is_cuda):
+        return None
+    if inputs[1 + given].dtype is not dtype or (given == 2) is not (type(hx) is tuple):
+        return None
+    if lengths is not None and type(lengths) is not Tensor:
+        return None
+    for part in state:
+        if type(part) is not Tensor or part.dtype is not dtype:
+            return None
+    try:
+        outputs = run(spec, NO_STEPS if lengths is None else Steps(lengths), inputs)
+    except ValueError as error:
+        if not hasattr(error, "fault"):  # It is a signal handler's.
+            raise
+        return None
+    return outputs[0], outputs[1] if len(outputs) == 2 else outputs[1:]
+
+
+@lru_cache(maxsize=256)
+def _describe(options: tuple[Any, ...], given_states: int, *names: str) -> tuple[Spec | None, Any]:
+    module = SimpleNamespace(**dict(zip(_OPTIONS, options, strict=True)))
+    spec = spec_for(module, module.batch_first, given_states)
+    needs_more = spec.dropout or spec.recurrent_dropout or spec.checkpoint
+    is_usual = given_states in (0, CELLS[spec.kind].states) and not needs_more
+    return spec if is_usual else None, itemgetter(*names)
 
 
 def run_tensor(

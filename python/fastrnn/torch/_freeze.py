@@ -13,7 +13,7 @@ from torch.nn.utils.parametrize import is_parametrized
 from .._devices import backend_of
 from .._devices.arrays import outside_inference_mode
 from .._prepared import check_precision
-from . import _autograd, _kernels
+from . import _autograd
 from ._accelerate import Model, accelerate, modules_of
 from ._call import Spec, Steps, Tensors
 from ._drop_in import DropIn, has_kernels
@@ -36,8 +36,8 @@ def freeze(model: Model, precision: str | None = None) -> Model:
         for _, module in modules_of(frozen.eval()):
             if isinstance(module, DropIn):
                 _compute_parametrizations(module)
-                module._frozen = Frozen()
-                module._frozen.prepare_from(module)
+                module._run_eagerly = own = Frozen()
+                own.prepare_from(module)
         frozen.requires_grad_(False).zero_grad()
     return cast(Model, frozen)
 
@@ -64,15 +64,12 @@ class Frozen:
     def prepare_from(self, module: DropIn) -> None:
         spec, weights = module._describe()
         if has_kernels(weights[0]) and not weights[0].is_meta:
-            self._prepared(spec, weights)
+            self.prepared(spec, weights)
 
-    def run(self, spec: Spec, steps: Steps, inputs: Tensors) -> Tensors:
-        if _autograd.needs_gradients(inputs) or not _autograd.are_plain(inputs):
-            return _autograd.run_eagerly(spec, steps, inputs)
-        prepared = self._prepared(spec, inputs[1 + spec.given_states :])
-        return _kernels.forward(spec, steps, inputs, False, prepared)[0]
+    def __call__(self, spec: Spec, steps: Steps, inputs: Tensors) -> Tensors:
+        return _autograd.run_eagerly(spec, steps, inputs, self)
 
-    def _prepared(self, spec: Spec, weights: Tensors) -> Any:
+    def prepared(self, spec: Spec, weights: Tensors) -> Any:
         marks = [spec.kind, *map(Tensor.data_ptr, weights), *map(_version, weights)]
         latest = self._latest
         if latest[0] != marks:

@@ -13,6 +13,8 @@ in_transform = torch._C._are_functorch_transforms_active
 in_autocast = torch._C._is_any_autocast_enabled
 _is_compiling, _dispatch_modes = torch.compiler.is_compiling, torch._C._len_torch_dispatch_stack
 backward_pass_id = torch._C._current_graph_task_id
+keeps_graph = torch._C._autograd._get_current_graph_task_keep_graph
+_saved_tensor_hooks = torch._C._autograd._top_saved_tensors_default_hooks
 _is_tracing = torch._C._is_tracing
 _is_legacy_batched = torch._C._functorch.is_legacy_batchedtensor
 
@@ -46,6 +48,10 @@ def is_plain_eager() -> bool:
 def bare_apply(function: Any) -> Any:
     """An autograd.Function's `apply`, less the wrapper that serves torch.func."""
     return super(torch.autograd.Function, function).apply
+
+
+def has_saved_tensor_hooks() -> bool:
+    return _saved_tensor_hooks(True) is not None
 
 
 def will_run(node: Any) -> bool:

@@ -14,9 +14,10 @@ from .._call import Backend, States
 from .._chunks import ChunkedBackend
 from .._devices import backend_of
 from .._dropout import Dropout
-from .._layers import CELLS, Record
-from ._call import Spec, Steps, Tape, Tensors, is_single_step
+from .._layers import CELLS
+from ._call import Spec, Steps, Tape, Tensors
 
+_HALVES = {torch.float16, torch.bfloat16}
 _NOTHING = np.empty(0, np.float32)
 
 
@@ -34,31 +35,24 @@ def forward(
         dropout = Dropout(spec.dropout, spec.recurrent_dropout, seed.item() if x.is_cpu else seed)
     if batch_sizes is not None:
         batch_sizes = batch_sizes.numpy()
-    weights = prepared or records_for(spec, x, inputs[first_weight:])
+    dtype = x.dtype
+    weights = prepared or spec.records(inputs[first_weight:], dtype)
     arguments = x, weights, inputs[1:first_weight], lengths, mask, reset, batch_sizes, dropout
     try:
-        if is_single_step(steps, x):
+        if batch_sizes is None and x.ndim < 3:
             _, _, outputs, saved = backend.forward_step(arguments, save)
         else:
             y, _, outputs, saved = backend.forward_stacked(arguments, spec.batch_first, save)
             outputs.insert(0, y)
     except TypeError:
-        for weight in inputs[first_weight:]:
-            if weight.dtype is not x.dtype:  # torch.nn raises this class of error.
-                raise RuntimeError(
-                    f"a weight has type {weight.dtype}; expected {x.dtype}"
-                ) from None
+        for own in {weight.dtype for weight in inputs[first_weight:]} - {dtype}:
+            raise RuntimeError(
+                f"a weight has type {own}; expected {dtype}"
+            ) from None  # As torch.nn.
         raise
-    if outputs[-1].dtype is not x.dtype:  # A half type, whose states are wider.
-        outputs = [output.to(x.dtype) for output in outputs]
+    if dtype in _HALVES:  # Their states are wider.
+        outputs = [output.to(dtype) for output in outputs]
     return tuple(outputs), partial(_backward, spec, backend, saved) if save else None
-
-
-def records_for(spec: Spec, x: Tensor, weights: Tensors) -> list[Record]:
-    """Autocast's weights are cast here, for one pass, so that no step of a loop keeps a copy."""
-    if weights[0].dtype is not x.dtype:
-        weights = [weight.detach().to(x.dtype) for weight in weights]
-    return spec.records(weights)
 
 
 def _backward(
@@ -71,16 +65,16 @@ def _backward(
     deferred: Any,
 ) -> list[Tensor | None]:
     x, first_weight = inputs[0], 1 + spec.given_states
-    has_y = len(doutputs) > CELLS[spec.kind].states
+    dtype, has_y = x.dtype, len(doutputs) > CELLS[spec.kind].states
     dx, dstate, dweights = backend.backward(
         saved,
-        records_for(spec, x, inputs[first_weight:]),
+        spec.records(inputs[first_weight:], dtype),
         doutputs[0] if has_y else None,
         doutputs[has_y:],
         (wanted[0], True in wanted[1:first_weight], deferred or wanted[first_weight:]),
     )
     gradients = [dx, *(dstate or [None] * spec.given_states), *spec.flatten(dweights)]
-    if x.itemsize == 2 or inputs[-1].dtype is not x.dtype:
+    if dtype in _HALVES or inputs[-1].dtype is not dtype:
         pairs = zip(gradients, inputs, strict=False)
         return [None if gradient is None else gradient.to(of.dtype) for gradient, of in pairs]
     return gradients
@@ -117,17 +111,21 @@ def empty_tensor() -> Tensor:
     return torch.from_numpy(_NOTHING)
 
 
-def handle_for(tape: Tape | None, handle: Tensor) -> Tensor:
-    """Makes the storage of a new, empty tensor own the tape, and returns the tensor.
+def handle_for(tape: Tape | None, like: Tensor | None = None) -> Tensor:
+    """A new, empty tensor whose storage owns the tape.
 
     The tape is opaque, and its size depends on the lengths, so no graph could describe it. Saved
     in its place, the handle frees it whenever PyTorch frees saved tensors. A copy of the handle
     owns nothing, and the forward pass then has to be repeated.
     """
+    handle = empty_tensor() if like is None else like.new_empty(0)
     handle.untyped_storage().fastrnn_tape = tape
     return handle
 
 
-def tape_of(handle: Tensor, spec: Spec, steps: Sequence[Any], inputs: Tensors) -> Tape:
-    tape = getattr(handle.untyped_storage(), "fastrnn_tape", None)
-    return cast(Tape, tape or forward(spec, Steps(*steps), inputs, True)[1])
+def tape_in(handle: Tensor) -> Tape | None:
+    return getattr(handle.untyped_storage(), "fastrnn_tape", None)
+
+
+def tape_again(spec: Spec, steps: Steps, inputs: Tensors) -> Tape:
+    return cast(Tape, forward(spec, steps, inputs, True)[1])

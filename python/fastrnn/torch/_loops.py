@@ -65,13 +65,13 @@ class Loop:
     __slots__ = ("__weakref__", "_node", "_spec", "_versions", "token", "wanted", "weights")
 
     def __init__(self, spec: Spec, weights: Tensors) -> None:
-        self._spec, self.weights = spec, weights
-        self._versions, self.wanted = [*map(_version, weights)], [*map(_requires_grad, weights)]
+        self._spec, self.weights = spec, tuple(weights)
+        self._versions, self.wanted = [*map(_version, weights)], (*map(_requires_grad, weights),)
         self.token = _share_weights(spec, *weights)
         self._node = self.token.grad_fn
 
     def is_current(self) -> bool:
-        return self.wanted == [*map(_requires_grad, self.weights)] and self.is_unchanged()
+        return self.wanted == (*map(_requires_grad, self.weights),) and self.is_unchanged()
 
     def is_unchanged(self) -> bool:
         return self._versions == [*map(_version, self.weights)]
@@ -92,7 +92,7 @@ class Loop:
     def rows_of(self, sums: _Sums, x: Tensor) -> Any:
         if sums.rows is None:
             sums.backend = backend_of(x)
-            records = _kernels.records_for(self._spec, x, self.weights)
+            records = self._spec.records(self.weights, x.dtype)
             sums.rows = sums.backend.defer(records, (False, False, self.wanted))
         return sums.rows
 

@@ -12,9 +12,9 @@ from .._chunks import read_checkpoint
 from .._dropout import read_probability
 from .._layers import describe
 from . import _autograd, _onnx
-from ._call import Run, Spec, spec_for, weights_named
-from ._drop_in import DropIn, eager_run_of, has_kernels, record_leaf, refuse_additions
-from ._forward import run_packed, run_tensor
+from ._call import Spec, spec_for, weights_named
+from ._drop_in import DropIn, has_kernels, record_leaf, refuse_additions
+from ._forward import run_packed, run_tensor, run_unchecked
 from ._internals import is_plain_eager, let_compile_trace
 
 
@@ -63,8 +63,10 @@ class Fused(DropIn, nn.RNNBase):  # type: ignore[misc]
                 two axes.
             reset: Shaped as `mask`: true where a new episode starts from a zero state.
         """
-        if type(input) is Tensor and is_plain_eager() and has_kernels(input):
-            return run_tensor(self, eager_run_of(self), input, hx, lengths, mask, reset)
+        run = self._run_eagerly if (is_eager := is_plain_eager()) else _autograd.run
+        is_usual = is_eager and type(input) is Tensor and mask is None and reset is None
+        if is_usual and (outcome := run_unchecked(self, run, input, hx, lengths)):
+            return outcome
         packed = isinstance(input, PackedSequence)
         x = input.data if packed else input
         if not isinstance(x, Tensor):
@@ -77,8 +79,6 @@ class Fused(DropIn, nn.RNNBase):  # type: ignore[misc]
         if packed and (lengths is not None or mask is not None or reset is not None):
             raise ValueError("input is a PackedSequence; lengths, mask and reset need padded input")
 
-        run: Run = eager_run_of(self) if is_plain_eager() else _autograd.run
-        outcome: tuple[Any, Any]
         tracing = torch.jit.is_tracing()
         # The tracing ONNX exporter folds packing into the node that it makes of torch.nn's call.
         may_be_onnx = not packed if tracing else torch.compiler.is_exporting()

@@ -31,7 +31,7 @@ def _forward(inputs: Tensors, save: bool, *fields: Any) -> list[Tensor]:
     if expects_tangents():  # PyTorch would take them to be zero.
         raise NotImplementedError("a traced graph of fastrnn has no forward mode; use the module")
     outputs, tape = _kernels.forward(*read_call(fields), inputs, save)
-    handle = _kernels.handle_for(tape, inputs[0].new_empty(0))
+    handle = _kernels.handle_for(tape, like=inputs[0])
     return [*(output.contiguous() for output in outputs), handle]
 
 
@@ -57,7 +57,7 @@ def _backward(
 ) -> list[Tensor]:
     """The gradients of the inputs that want one."""
     spec, steps = read_call(fields)
-    tape = _kernels.tape_of(handle, spec, steps, inputs)
+    tape = _kernels.tape_in(handle) or _kernels.tape_again(spec, steps, inputs)
     doutputs = [None if is_absent(gradient) else gradient for gradient in doutputs]
     gradients = tape(inputs, doutputs, wanted, None)
     return [cast(Tensor, part).contiguous() for part in compress(gradients, wanted)]
