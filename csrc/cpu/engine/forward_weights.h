@@ -20,10 +20,17 @@ class ForwardMatrix {
         gates_(gates),
         width_(width),
         depth_(depth),
+        is_packed_(packed),
         packed_(packed ? take_panels<T>(arena, depth, gates * width) : Panels<T>{}) {}
+
+  // For a matrix that outlives the caller's: one that is not packed gets a plain copy.
+  void detach(Arena& arena) {
+    if (!is_packed_) copy_ = arena.take_matrix<T>(gates_ * width_, spread_stride<T>(depth_));
+  }
 
   // Each member packs the columns that it will use, so that they are in its own cache.
   void prepare(const Team& packers) const {
+    if (copy_) copy_rows(copy_, given_, packers.share(gates_ * width_), {0, depth_});
     const Range share = share_of<T>(packers, width_);
     const auto cut = [&](Index column) {
       return column == gates_ * width_ ? column : column / kLanes<T> * kLanes<T>;
@@ -34,6 +41,7 @@ class ForwardMatrix {
 
   // The inverse of `prepare`.
   void unpack(Matrix<T> to) const {
+    if (copy_) return copy_rows(to, copy_, {0, gates_ * width_}, {0, depth_});
     for (Index column = 0; column < gates_ * width_; ++column) {
       const T* const from = packed_.at(0, column) + column % kLanes<T>;
       for (Index k = 0; k < depth_; ++k) to[column][k] = from[k * kLanes<T>];
@@ -44,7 +52,7 @@ class ForwardMatrix {
   FASTRNN_INLINE void apply(Product<T>& product, const Spans& columns) const {
     columns.for_each(product.right_to_left, [&](Range span) FASTRNN_INLINE_LAMBDA {
       product.columns = span;
-      packed_ ? multiply(product, packed_) : multiply_by_dots(product, given_);
+      packed_ ? multiply(product, packed_) : multiply_by_dots<T>(product, copy_ ? copy_ : given_);
     });
   }
 
@@ -58,7 +66,9 @@ class ForwardMatrix {
   Matrix<const T> given_;
   int gates_ = 0;
   Index width_ = 0, depth_ = 0;
+  bool is_packed_ = false;
   Panels<T> packed_;
+  Matrix<T> copy_;
 };
 
 template <class T>
@@ -98,8 +108,12 @@ struct PackedStack : PackedModel {
     const auto given = [&](Index i) { return Weights<const T>(model.layers[i].weights); };
     memory = Arena::allocate([&](Arena& arena) {
       layers.clear();
-      for (std::size_t i = 0; i < shapes.size(); ++i)
-        layers.emplace_back(arena, shapes[i], given(i), Packing{true, true, true});
+      for (std::size_t i = 0; i < shapes.size(); ++i) {
+        const Packing packing = lasting_packing(shapes[i], isa, sizeof(T));
+        ForwardWeights<T>& layer = layers.emplace_back(arena, shapes[i], given(i), packing);
+        for (ForwardMatrix<T>* matrix : {&layer.w_ih, &layer.w_hh, &layer.inner})
+          matrix->detach(arena);
+      }
     });
     run_in_teams(1, 1, [&](Worker& worker) {
       for (std::size_t i = 0; i < shapes.size(); ++i)

@@ -136,7 +136,7 @@ CostModel::LayerProducts CostModel::products(const Layer& layer, const Work& wor
 }
 
 bool CostModel::packs(const ProductCosts& product, const Work& work) const {
-  if (prepared || product.depth < lanes()) return true;  // The latter is too shallow for dots.
+  if (product.depth < lanes()) return true;  // Too shallow for dot products.
   return forced_packing.value_or(product.bytes() * work.packing_cycles_per_byte <
                                  product.unpacked_cycles() - product.packed_cycles());
 }

@@ -69,6 +69,23 @@ Isa choose_isa(const Network& network, Index element_bytes, Isa widest) {
   return all_tiny ? std::min(widest, Isa::avx2) : widest;
 }
 
+// Packing is then free, so only a matrix with too few columns to fill the vectors stays as it is.
+Packing lasting_packing(const Layer& layer, Isa isa, Index element_bytes) {
+  const auto packs = [&](Index columns, Index depth) {
+    const ProductCosts row{.rows = 1,
+                           .sweeps = 0,
+                           .other_bytes = 0,
+                           .depth = depth,
+                           .columns = round_up(columns, kDotColumns),
+                           .lanes = vector_bytes(isa) / element_bytes,
+                           .element_bytes = element_bytes,
+                           .l2_bytes = 0};
+    return depth < row.lanes || row.packed_cycles() <= row.unpacked_cycles();
+  };
+  return {packs(layer.sums(), layer.inputs), packs(layer.sums_from_h(), layer.outputs),
+          packs(layer.outputs, layer.units)};
+}
+
 Plan make_plan(const Network& network, const Schedule& schedule, Index element_bytes, bool training,
                std::optional<Isa> prepared, const Machine& machine, const Overrides& overrides) {
   Plan plan{};

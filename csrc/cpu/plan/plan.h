@@ -58,6 +58,9 @@ struct Overrides {
 
 Isa choose_isa(const Network& network, Index element_bytes, Isa widest);
 
+// For weights that are prepared for calls of any size.
+Packing lasting_packing(const Layer& layer, Isa isa, Index element_bytes);
+
 // `prepared` is the instruction set that the weights are already packed for, if they are.
 Plan make_plan(const Network& network, const Schedule& schedule, Index element_bytes, bool training,
                std::optional<Isa> prepared, const Machine& machine, const Overrides& overrides);

@@ -45,10 +45,9 @@ def forward(
             y, _, outputs, saved = backend.forward_stacked(arguments, spec.batch_first, save)
             outputs.insert(0, y)
     except TypeError:
+        # torch.nn raises this class of error.
         for own in {weight.dtype for weight in inputs[first_weight:]} - {dtype}:
-            raise RuntimeError(
-                f"a weight has type {own}; expected {dtype}"
-            ) from None  # As torch.nn.
+            raise RuntimeError(f"a weight has type {own}; expected {dtype}") from None
         raise
     if dtype in _HALVES:  # Their states are wider.
         outputs = [output.to(dtype) for output in outputs]
