@@ -9,9 +9,9 @@ from importlib import import_module, util
 from typing import TypeVar
 
 from .. import get_num_threads, set_num_threads
-from .._command_line import UsageError
+from .._commands.info import describe_setup, print_setup
+from .._commands.options import UsageError
 from .._devices import cuda
-from .._info import describe_setup, print_setup
 from . import options, report, rivals
 from .features import Figure
 from .measure import Result, measure_on_cpu

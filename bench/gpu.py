@@ -8,7 +8,7 @@ from dataclasses import replace
 
 import torch
 
-from .._check.libraries import TorchLibrary
+from .._commands.check.libraries import TorchLibrary
 from .contender import Contender, Mode, check_agreement, fastrnn_contenders
 from .gpu_timing import as_graphs_too, time_on_gpu
 from .measure import Result

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Mapping
 
-from .._check.libraries import GpuLibrary
+from .._commands.check.libraries import GpuLibrary
 from .timing import Call, time_in_rounds
 
 

@@ -8,8 +8,8 @@ from importlib import util
 from pathlib import Path
 from typing import Any, get_args
 
-from .._check.libraries import TorchLibrary
-from .._command_line import UsageError, at_least, check_writable
+from .._commands.check.libraries import TorchLibrary
+from .._commands.options import UsageError, at_least, check_writable
 from .._devices import cuda
 from .._devices.arrays import FLOAT_TYPES
 from . import rivals

@@ -11,7 +11,7 @@ import fastrnn
 from emulator import GPUS as EMULATED_GPUS
 from emulator import Emulator
 from fastrnn import _devices
-from fastrnn._check.libraries import TorchLibrary
+from fastrnn._commands.check.libraries import TorchLibrary
 from fastrnn._devices import arrays, cuda, gpu_arrays
 from problems import ACTIVATIONS, GATED, KINDS, convert
 

@@ -15,8 +15,8 @@ import numpy as np
 
 import fastrnn
 from fastrnn import GRU, LSTM, Bidirectional, Elman, reference
-from fastrnn._check.comparison import assert_identical, compare
-from fastrnn._check.problems import (
+from fastrnn._commands.check.comparison import assert_identical, compare
+from fastrnn._commands.check.problems import (
     ACTIVATIONS,
     GATED,
     KINDS,

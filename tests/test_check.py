@@ -17,10 +17,10 @@ import pytest
 
 from fastrnn import _native
 from fastrnn.__main__ import main
-from fastrnn._check import command, cpu_cases, devices, timings
-from fastrnn._check.comparison import MismatchError, assert_identical, compare
-from fastrnn._check.devices import Agenda, Timing
-from fastrnn._check.worker import Job, Outcome, Worker
+from fastrnn._commands.check import command, cpu_cases, devices, timings
+from fastrnn._commands.check.comparison import MismatchError, assert_identical, compare
+from fastrnn._commands.check.devices import Agenda, Timing
+from fastrnn._commands.check.worker import Job, Outcome, Worker
 from fastrnn._devices import cuda
 
 REAL_CASE = next(cpu_cases.list_jobs())

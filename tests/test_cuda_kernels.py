@@ -7,7 +7,7 @@ import pytest
 
 import fastrnn
 from fastrnn import Bidirectional, Elman
-from fastrnn._check import gpu_cases
+from fastrnn._commands.check import gpu_cases
 from problems import (
     assert_as_accurate_as_pytorch,
     assert_close,

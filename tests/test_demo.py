@@ -6,9 +6,9 @@ import numpy as np
 import pytest
 
 from fastrnn.__main__ import main
-from fastrnn._demo.lines import read_lines
-from fastrnn._demo.model import CharacterModel
-from fastrnn._demo.text import Corpus
+from fastrnn._commands.demo.lines import read_lines
+from fastrnn._commands.demo.model import CharacterModel
+from fastrnn._commands.demo.text import Corpus
 
 WORDS = ["fused", "kernels", "naïve", "batch", "of", "unequal", "lengths", "日本語"]
 TEXT = "\n".join(" ".join(line) for line in np.random.default_rng(0).choice(WORDS, (300, 4)))
@@ -60,7 +60,7 @@ def test_held_out_lines_are_scored_a_batch_at_a_time(tmp_path, monkeypatch):
     monkeypatch.setattr(
         CharacterModel, "total_bits", lambda _, b: sizes.append(len(b.lengths)) or 1
     )
-    monkeypatch.setattr("fastrnn._demo._MOST_EPOCHS", 1)
+    monkeypatch.setattr("fastrnn._commands.demo._MOST_EPOCHS", 1)
     (tmp_path / "text").write_text("\n".join(map(str, range(1000))))
     main(["demo", str(tmp_path / "text")])
     assert max(sizes) == 32

@@ -7,7 +7,7 @@ import pytest
 
 import fastrnn
 from fastrnn import Bidirectional, Elman, _native
-from fastrnn._check.cpu_cases import PLANS
+from fastrnn._commands.check.cpu_cases import PLANS
 from problems import (
     GATED,
     KINDS,

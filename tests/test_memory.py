@@ -171,3 +171,39 @@ for sequences in (False, True):
     (tmp_path / "x").unlink(missing_ok=True)
     assert without_y < 24e6
     assert with_y < 24e6
+
+
+LOOPS = {
+    "forward": "fastrnn.forward(x, layer)",
+    "forward in float16": "fastrnn.forward(x, halves)",
+    "forward on transposed weights": "fastrnn.forward(x, columns)",
+    "forward with checkpoints": "fastrnn.forward(x, layer, checkpoint=8)",
+    "forward on prepared weights": "fastrnn.forward(x, model)",
+    "streams": "fastrnn.Stream(model)",
+    "module": "module(tensor)",
+    "module with checkpoints": "checkpointed(tensor)",
+    "module in bfloat16": "narrow(tensor.bfloat16())",
+    "module under autocast": "torch.autocast('cpu')(narrow)(tensor)",
+    "cell": "cell(tensor[0])",
+    "operator": "module(tensor.as_subclass(Tagged))",
+}
+
+
+def test_a_loop_of_steps_keeps_no_copy_of_the_weights_for_each(torch):
+    script = f"""
+import torch, fastrnn.torch
+class Tagged(torch.Tensor): pass
+layer, x, tensor = LSTM.random(256, 256), np.ones((1, 1, 256), np.float32), torch.ones(1, 1, 256)
+halves, model = fastrnn.map_arrays(np.float16, layer), fastrnn.prepare(layer)
+columns = fastrnn.map_arrays(np.asfortranarray, layer)
+module, cell = fastrnn.torch.LSTM(256, 256), fastrnn.torch.LSTMCell(256, 256)
+checkpointed = fastrnn.torch.LSTM(256, 256, checkpoint=8)
+narrow, kept = fastrnn.torch.LSTM(256, 256).bfloat16(), []
+for call in {[*LOOPS.values()]}:
+    kept.append(eval(call))
+    before = peak()
+    kept += [eval(call) for _ in range(100)]
+    print((peak() - before) / (2 * layer.w_hh.nbytes))
+"""
+    copies = dict(zip(LOOPS, map(float, run_python(PRELUDE + script).split()), strict=True))
+    assert max(copies.values()) < 10, copies

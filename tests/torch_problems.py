@@ -102,3 +102,15 @@ class Tagger(torch.nn.Module):
     def forward(self, x, hx=None, lengths=None):
         y, state = self.rnn(2 * x, hx, lengths=lengths)
         return self.head(y), state
+
+
+def cell_twins(kind, *arguments, **options):
+    """Our cell and torch.nn's, from the same seed."""
+    name = {"gru": "GRUCell", "lstm": "LSTMCell"}.get(kind, "RNNCell")
+    if name == "RNNCell":
+        options["nonlinearity"] = kind
+    cells = []
+    for library in fastrnn.torch, torch.nn:
+        torch.manual_seed(0)
+        cells.append(getattr(library, name)(*arguments, **options))
+    return cells

@@ -6,16 +6,16 @@ import argparse
 import sys
 from collections.abc import Sequence
 
-from . import _demo, _info
-from ._check import command as _check
-from ._command_line import UsageError
-from .bench import command as _bench
+from ._commands import demo, info
+from ._commands.check import command as check
+from ._commands.options import UsageError
+from .bench import command as bench
 
 
 def main(argv: Sequence[str] | None = None) -> None:
     parser = argparse.ArgumentParser(prog="fastrnn", description="Fused recurrent networks.")
     commands = parser.add_subparsers(dest="command", required=True)
-    modules = {"info": _info, "check": _check, "demo": _demo, "bench": _bench}
+    modules = {"info": info, "check": check, "demo": demo, "bench": bench}
     for name, module in modules.items():
         summary = (module.__doc__ or "").partition("\n")[0]
         module.add_arguments(commands.add_parser(name, help=summary, description=summary))

@@ -26,8 +26,25 @@ from .arrays import (
 )
 from .cpu import default_settings
 
-_BLOCK = 1 << 16
+_FEW, _BLOCK = 1 << 14, 1 << 16
 _SETTINGS = default_settings()
+
+
+def recycled(shape: Sequence[int], dtype: Any) -> NumPyArray:
+    """An uninitialised array in the kernels' memory.
+
+    That is quicker to touch than fresh pages. And in a loop of steps, malloc would break up a large
+    block as soon as it was freed, and take more memory for the next.
+    """
+    dtype = np.dtype(dtype)
+    return _native.empty_bytes(prod(shape) * dtype.itemsize).view(dtype).reshape(shape)
+
+
+def widen_tensor(tensor: Array) -> Array:
+    """A float32 copy, for one call."""
+    return (
+        sys.modules["torch"].from_numpy(recycled(tensor.shape, np.float32)).copy_(tensor.detach())
+    )
 
 
 def to_numpy(value: Any, name: str) -> NumPyArray:
@@ -43,7 +60,7 @@ def to_numpy(value: Any, name: str) -> NumPyArray:
     check_usable(value, name, HOST)
     if library == "PyTorch":
         numpy_lacks_it = value.dtype is sys.modules["torch"].bfloat16
-        value = (value.float() if numpy_lacks_it else value).numpy(force=True)
+        value = (widen_tensor(value) if numpy_lacks_it else value).numpy(force=True)
     elif library == "NumPy":
         if np.ma.is_masked(value):
             raise TypeError(f"{name} has masked elements; expected a plain array, and mask=")
@@ -129,8 +146,10 @@ class HostArrays(Arrays):
                 return np.broadcast_to(self.as_values(distinct), array.shape)
         if array.dtype == np.float16 and self._dtype == np.float32:
             return _convert(_native.widen_halves, array.view(np.uint16))
+        copy = (recycled if array.size > _FEW else np.empty)(array.shape, self._dtype)
         with self.scope():
-            return np.array(array, self._dtype, order="C")
+            copy[...] = array
+        return copy
 
     as_state = as_values
 
@@ -150,9 +169,7 @@ class HostArrays(Arrays):
         return secrets.randbits(63)
 
     def empty(self, shape: Sequence[int], type_name: str) -> NumPyArray:
-        """In the kernels' recycled memory: a long array's fresh pages are slow to touch."""
-        dtype = np.dtype(type_name)
-        return _native.empty_bytes(prod(shape) * dtype.itemsize).view(dtype).reshape(shape)
+        return recycled(shape, type_name)
 
     def empty_rounded(self, shape: Sequence[int]) -> Array:
         """An uninitialised array of the layers' half type and library."""

@@ -13,8 +13,10 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple, TypeAlias
 
+import torch
 from torch import Tensor
 
+from .._devices.host_arrays import widen_tensor
 from .._layers import Kind, Record
 from .._stack import ALONE, FIRST_HALF, SECOND_HALF
 
@@ -44,7 +46,7 @@ class Spec(NamedTuple):
     def records(self, weights: Sequence[Any], dtype: Any = None) -> list[Record]:
         """Autocast's weights are cast to `dtype` here, so that no step of a loop keeps a copy."""
         if dtype is not None and weights[0].dtype is not dtype:
-            weights = [weight.detach().to(dtype) for weight in weights]
+            weights = [_cast(weight, dtype) for weight in weights]
         kind, bias, projected = self[:3]
         count = 2 + 2 * bias + projected
         if len(weights) == count != 3:
@@ -92,6 +94,11 @@ Tape: TypeAlias = Callable[[Tensors, Sequence[Tensor | None], Sequence[bool], An
 
 If the last argument is not None, the weights' gradients are deferred to it, and left out.
 """
+
+
+def _cast(weight: Tensor, dtype: Any) -> Tensor:
+    widens = weight.is_cpu and dtype is torch.float32
+    return widen_tensor(weight) if widens else weight.detach().to(dtype)
 
 
 def spread(chosen: Tensors, wanted: Sequence[bool]) -> list[Tensor | None]:

@@ -17,6 +17,7 @@ import torch
 from torch import Tensor
 
 from .._devices import backend_of
+from .._devices.arrays import HOST
 from . import _kernels
 from ._call import Spec, Tensors
 from ._internals import backward_pass_id, bare_apply, will_run
@@ -31,7 +32,6 @@ _version, _requires_grad = attrgetter("_version"), attrgetter("requires_grad")
 class _Sums:
     """What the steps of one backward pass have left."""
 
-    backend: Any = None
     rows: Any = None  # With the kernels.
     # From steps that made whole gradients, as they must if those are to be differentiated in turn.
     gradients: list[Tensor | None] = field(default_factory=list)
@@ -43,8 +43,8 @@ class _Sums:
 
 class _SharedWeights(torch.autograd.Function):  # type: ignore[misc]
     @staticmethod
-    def forward(ctx: Any, spec: Spec, *weights: Tensor) -> Tensor:
-        ctx.spec, ctx.passes = spec, {}
+    def forward(ctx: Any, call: tuple[Any, Spec], *weights: Tensor) -> Tensor:
+        (ctx.backend, ctx.spec), ctx.passes = call, {}
         ctx.set_materialize_grads(False)
         return _kernels.empty_tensor()
 
@@ -52,7 +52,7 @@ class _SharedWeights(torch.autograd.Function):  # type: ignore[misc]
     def backward(ctx: Any, _: None) -> tuple[Any, ...]:
         sums = ctx.passes.pop(backward_pass_id(), None) or _Sums()
         if sums.rows:
-            sums.add(ctx.spec.flatten(sums.backend.finish(sums.rows)))
+            sums.add(ctx.spec.flatten(ctx.backend.finish(sums.rows)))
         return None, *(sums.gradients or [None] * (len(ctx.needs_input_grad) - 1))
 
 
@@ -62,12 +62,12 @@ _share_weights = bare_apply(_SharedWeights)
 class Loop:
     """The calls on one version of some weights. It lives as long as any of their graphs does."""
 
-    __slots__ = ("__weakref__", "_node", "_spec", "_versions", "token", "wanted", "weights")
+    __slots__ = ("__weakref__", "_node", "_versions", "token", "wanted", "weights")
 
-    def __init__(self, spec: Spec, weights: Tensors) -> None:
-        self._spec, self.weights = spec, tuple(weights)
+    def __init__(self, backend: Any, spec: Spec, weights: Tensors) -> None:
+        self.weights = tuple(weights)
         self._versions, self.wanted = [*map(_version, weights)], (*map(_requires_grad, weights),)
-        self.token = _share_weights(spec, *weights)
+        self.token = _share_weights((backend, spec), *weights)
         self._node = self.token.grad_fn
 
     def is_current(self) -> bool:
@@ -91,9 +91,8 @@ class Loop:
 
     def rows_of(self, sums: _Sums, x: Tensor) -> Any:
         if sums.rows is None:
-            sums.backend = backend_of(x)
-            records = self._spec.records(self.weights, x.dtype)
-            sums.rows = sums.backend.defer(records, (False, False, self.wanted))
+            records = self._node.spec.records(self.weights, x.dtype)
+            sums.rows = self._node.backend.defer(records, (False, False, self.wanted))
         return sums.rows
 
 
@@ -104,17 +103,19 @@ def loop_for(spec: Spec, x: Tensor, weights: Tensors) -> Loop | None:
     """None for a call that is to make its own gradients.
 
     That depends on the call alone, and not on what came before, so that results repeat exactly.
+    On a GPU every call does, since there a step's time goes on the host.
     """
     shape = x.shape
     is_one_step = len(shape) < 3 or shape[spec.batch_first] == 1
     if not (is_one_step or weights[1].numel() >= _FEW_WEIGHTS):
         return None
-    if x.numel() > _MOST_ROWS * shape[-1] or spec.checkpoint or not x.is_cpu:
+    if x.numel() > _MOST_ROWS * shape[-1] or spec.checkpoint:
         return None
     key = spec[:4], x.dtype, *map(id, weights)
     loop = _loops.get(key)
     if loop is None or not loop.is_current():
-        if not any(map(_requires_grad, weights)):
+        backend = backend_of(x)
+        if backend.arrays.device != HOST or not any(map(_requires_grad, weights)):
             return None
-        loop = _loops[key] = Loop(spec, weights)
+        loop = _loops[key] = Loop(backend, spec, weights)
     return loop

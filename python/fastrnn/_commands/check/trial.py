@@ -5,9 +5,9 @@ from __future__ import annotations
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 
-from .._devices.arrays import NumPyArray
-from .._layers import Array
-from .._stream import Stream
+from ..._devices.arrays import NumPyArray
+from ..._layers import Array
+from ..._stream import Stream
 from .comparison import MismatchError, assert_identical, compare
 from .libraries import Library
 from .problems import Problem, named

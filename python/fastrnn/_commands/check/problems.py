@@ -9,9 +9,9 @@ from typing import Any
 
 import numpy as np
 
-from .. import _api, reference
-from .._layers import ACTIVATIONS, GRU, LSTM, Array, Bidirectional, Cell, Elman
-from .._stack import map_arrays, parameters
+from ... import _api, reference
+from ..._layers import ACTIVATIONS, GRU, LSTM, Array, Bidirectional, Cell, Elman
+from ..._stack import map_arrays, parameters
 
 GATED = ["gru", "gru_reset_before", "lstm", "lstm_projected"]
 KINDS = [*ACTIVATIONS, *GATED]

@@ -6,7 +6,7 @@ from collections.abc import Mapping
 
 import numpy as np
 
-from .._devices.arrays import NumPyArray
+from ..._devices.arrays import NumPyArray
 
 Results = Mapping[str, NumPyArray]
 

@@ -9,8 +9,8 @@ from typing import Any, TypeVar
 
 import numpy as np
 
-from .._devices.arrays import FLOAT_TYPES, NumPyArray
-from .._layers import Array
+from ..._devices.arrays import FLOAT_TYPES, NumPyArray
+from ..._layers import Array
 
 Returned = TypeVar("Returned")
 

@@ -7,7 +7,7 @@ from dataclasses import replace
 from functools import partial
 from typing import get_args
 
-from .._devices.cpu import set_num_threads
+from ..._devices.cpu import set_num_threads
 from ..bench.contender import Mode, fastrnn_contenders
 from ..bench.gpu_timing import as_graphs_too, time_on_gpu
 from ..bench.measure import Result, measure_on_cpu

@@ -6,8 +6,8 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from .. import Elman, Stream, backward, forward, parameters
-from .._devices.arrays import NumPyArray
+from ... import Elman, Stream, backward, forward, parameters
+from ..._devices.arrays import NumPyArray
 from .text import NEWLINE, Batch
 
 _EMBEDDING, _UNITS = 32, 256

@@ -9,8 +9,8 @@ from pathlib import Path
 
 import numpy as np
 
-from .._command_line import at_least
-from .._info import describe_setup
+from ..info import describe_setup
+from ..options import at_least
 from .lines import read_lines
 from .model import Adam, CharacterModel
 from .text import Batch, Corpus

@@ -10,8 +10,8 @@ from typing import Any
 
 import numpy as np
 
-from .. import _devices
-from .._layers import ACTIVATIONS, Bidirectional
+from ... import _devices
+from ..._layers import ACTIVATIONS, Bidirectional
 from .libraries import GpuLibrary
 from .problems import (
     GATED,

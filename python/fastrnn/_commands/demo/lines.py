@@ -11,8 +11,8 @@ from pathlib import Path
 
 import numpy as np
 
-from .._command_line import UsageError
-from .._devices.arrays import NumPyArray
+from ..._devices.arrays import NumPyArray
+from ..options import UsageError
 
 _LONGEST_LINE = 200  # Longer lines are cut into pieces.
 _LINE = re.compile(rb"[^\r\n]{1,65536}[\x80-\xbf]{0,3}")  # Or a part, in whole characters.

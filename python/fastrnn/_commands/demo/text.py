@@ -8,8 +8,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from .._command_line import UsageError
-from .._devices.arrays import NumPyArray
+from ..._devices.arrays import NumPyArray
+from ..options import UsageError
 from .lines import Lines
 
 NEWLINE = 0  # Starts and ends every line.

@@ -7,10 +7,10 @@ import platform
 import re
 from pathlib import Path
 
-from . import __version__, get_num_threads
-from ._devices import settings
-from ._devices.arrays import HOST
-from ._devices.cuda import status as cuda_status
+from .. import __version__, get_num_threads
+from .._devices import settings
+from .._devices.arrays import HOST
+from .._devices.cuda import status as cuda_status
 
 
 def _processor() -> str:

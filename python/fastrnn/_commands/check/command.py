@@ -9,8 +9,8 @@ from collections.abc import Iterator
 from functools import partial
 from pathlib import Path
 
-from .._command_line import at_least, check_writable
-from .._info import describe_host, print_setup
+from ..info import describe_host, print_setup
+from ..options import at_least, check_writable
 from . import devices, progress
 from .devices import Agenda
 from .examination import examine, show_fault

@@ -9,9 +9,9 @@ from typing import Any
 
 import numpy as np
 
-from .. import _devices, _native
-from .._devices import cpu
-from .._devices.arrays import HOST
+from ... import _devices, _native
+from ..._devices import cpu
+from ..._devices.arrays import HOST
 from .libraries import Library
 from .problems import KINDS, general_problem, make_problem, mixed_stack, ragged_problem, random_cell
 from .trial import Trial

@@ -1,0 +1,1 @@
+"""The commands of `python -m fastrnn`, apart from `bench`, which is a package of its own."""
