@@ -11,7 +11,7 @@ SOURCES := CMakeLists.txt pyproject.toml $(CPP) $(shell find cuda tests -name '*
 STRICT := -C cmake.define.CMAKE_COMPILE_WARNING_AS_ERROR=ON
 
 .PHONY: demo bench wheel lint format clean emulator budget budget-table compile-cuda test test-slow \
-	test-emulated test-sanitized test-clang test-no-openmp test-arm test-install
+	test-emulated test-sanitized test-threads test-clang test-no-openmp test-arm test-install
 
 demo: $(VENV)/fastrnn.stamp
 	$(BIN)/python -m fastrnn demo
@@ -100,7 +100,17 @@ test-sanitized: build/sanitized/built
 	ASAN_OPTIONS=detect_leaks=0:allocator_may_return_null=1:verify_asan_link_order=0:quarantine_size_mb=32 \
 	UBSAN_OPTIONS=print_stacktrace=1 \
 	$(PYTEST) --capture=sys tests/test_guard_*.py tests/test_steps.py tests/test_stream.py tests/test_equivalence.py \
-		-k 'not reference and not drawn and (not planned_splits or -3-)'
+		tests/test_prepared.py tests/test_wanted.py \
+		-k 'not (reference or drawn or gpu or half_types) and (not planned_splits or -3-)'
+
+build/thread-sanitized/built: OPTIONS = -C install.strip=false \
+	-C cmake.build-type=None -C cmake.define.CMAKE_CXX_FLAGS='-O1 -g1 -fsanitize=thread'
+test-threads: build/thread-sanitized/built
+	$(WITH_BUILD) LD_PRELOAD="$$($(CXX) -print-file-name=libtsan.so)" \
+	TSAN_OPTIONS=ignore_noninstrumented_modules=1:halt_on_error=1 \
+	$(PYTEST) --capture=sys tests/test_guard_pages.py tests/test_prepared.py tests/test_wanted.py \
+		tests/test_process.py::test_calls_from_several_python_threads \
+		-k 'not (avx or start or float64 or gpu or tensors or bite)'
 
 build/clang/built: OPTIONS = $(STRICT) -C cmake.define.CMAKE_CXX_COMPILER=clang++
 test-clang: build/clang/built

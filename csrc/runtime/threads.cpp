@@ -13,6 +13,9 @@
 #ifdef _OPENMP
 #include <omp.h>
 #endif
+#ifdef __SANITIZE_THREAD__
+#include <sanitizer/tsan_interface.h>
+#endif
 
 namespace fastrnn {
 namespace {
@@ -34,11 +37,27 @@ int default_limit() { return omp_get_max_threads(); }
     pthread_atfork([] { omp_pause_resource_all(omp_pause_soft); }, nullptr, nullptr);
 #endif
 
+// ThreadSanitizer cannot see that OpenMP orders the start and the end of a region, so it is told.
+#ifdef __SANITIZE_THREAD__
+void happens_before(void* event) { __tsan_release(event); }
+void happens_after(void* event) { __tsan_acquire(event); }
+#else
+void happens_before(void*) {}
+void happens_after(void*) {}
+#endif
+
 template <class Body>
-void run_on_pool(int wanted, Body body) {
+[[gnu::no_sanitize_thread]] void run_on_pool(int wanted, const Body& body) {
+  char start, end;
+  happens_before(&start);
   // Asking for fewer than usual would make libgomp end its spare threads and start them again.
 #pragma omp parallel num_threads(std::max(wanted, thread_limit()))
-  body(omp_get_thread_num(), std::min(wanted, omp_get_num_threads()));
+  {
+    happens_after(&start);
+    body(omp_get_thread_num(), std::min(int{wanted}, omp_get_num_threads()));
+    happens_before(&end);
+  }
+  happens_after(&end);
 }
 
 #else
