@@ -9,7 +9,7 @@ pytest.importorskip("torch")
 
 import torch
 from torch import nn
-from torch.nn.utils import parametrizations
+from torch.nn.utils import parametrizations, prune
 from torch.nn.utils.rnn import pack_padded_sequence
 
 from fastrnn import _native
@@ -104,6 +104,29 @@ def test_it_still_does_all_that_a_module_does():
         assert_same(twin(X), theirs(X))
     with torch.autocast("cpu"):
         torch.testing.assert_close(frozen(X), theirs(X), rtol=0, atol=0.02)
+
+
+def test_training_it_again_with_an_optimiser_that_leaves_no_trace():
+    frozen = freeze(nn.GRU(3, 4)).requires_grad_()
+    frozen(X)[0].sum().backward()
+    torch.optim.SGD(frozen.parameters(), 0.1, fused=True).step()
+    assert_same(frozen.requires_grad_(False)(X), restore(copy.deepcopy(frozen))(X))
+
+
+@pytest.mark.parametrize(
+    "change",
+    [
+        lambda module: prune.l1_unstructured(module, "weight_hh_l0", 0.5),
+        lambda module: parametrizations.weight_norm(module, "weight_hh_l0"),
+    ],
+)
+def test_a_model_with_computed_weights_that_has_just_been_trained(change):
+    theirs = nn.GRU(3, 4)
+    change(theirs)
+    theirs(X)[0].sum().backward()
+    stored, want = pickle.dumps(freeze(theirs)), theirs(X)
+    with torch.inference_mode():
+        assert_same([freeze(theirs)(X), pickle.loads(stored)(X)], [want, want])
 
 
 def test_errors():

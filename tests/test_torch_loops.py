@@ -227,6 +227,69 @@ def test_a_change_that_autograd_cannot_see_is_followed():
     assert_same([kept[0], got], [kept[1], want])
 
 
+def test_weights_whose_data_is_replaced_between_steps(compare):
+    def program(module, x):
+        def noisy_step(*arguments):
+            for weight in module.parameters():
+                weight.data = 0.9 * weight.data
+            return step(*arguments)
+
+        if isinstance(module, nn.LSTM):
+            pytest.skip("torch.nn's projection differentiates the weights' new values")
+        loss_of(decode(module, x, step=noisy_step)).backward()
+        return gradients(module, x)
+
+    compare(program)
+
+
+def test_weights_that_move_in_the_graph_beside_a_live_loop():
+    def program(cell):
+        weights = {name: 1 * weight for name, weight in cell.named_parameters()}
+        old = torch.func.functional_call(cell, weights, X), cell(X)
+        for weight in weights.values():
+            weight.detach_().requires_grad_()
+        new = torch.func.functional_call(cell, weights, X), cell.double().float()(X)
+        return old, torch.autograd.grad(loss_of(new), [*weights.values(), *cell.parameters()])
+
+    assert_same(*map(program, cell_twins("gru", UNITS, UNITS)))
+
+
+def test_saved_tensor_hooks_see_the_weights(compare):
+    def program(module, x):
+        with torch.autograd.graph.saved_tensors_hooks(torch.clone, lambda tensor: tensor):
+            outputs = decode(module, x, 2)
+        nn.init.zeros_(next(module.parameters()))
+        loss_of(outputs).backward()
+        return gradients(module, x)
+
+    compare(program)
+
+
+def test_a_backward_pass_that_fails_leaves_nothing_and_can_be_repeated():
+    ours, theirs = cell_twins("gru", UNITS, UNITS)
+    outputs = decode(ours, X)
+    hook = outputs[1].register_hook(lambda _: 1 / 0)
+    with pytest.raises(ZeroDivisionError):
+        loss_of(outputs).backward(retain_graph=True)
+    hook.remove()
+    got = torch.autograd.grad(loss_of(outputs), [*ours.parameters()], retain_graph=True)
+    assert_same(got, torch.autograd.grad(loss_of(decode(theirs, X)), [*theirs.parameters()]))
+    assert not outputs[0].grad_fn.call[2].token.grad_fn.passes
+
+
+@pytest.mark.filterwarnings("ignore::UserWarning")
+def test_compiled_autograd():
+    def program(module, x):
+        torch._dynamo.reset()
+        loss = loss_of(decode(module, x, 2)) + loss_of(module(x))
+        with torch._dynamo.config.patch(compiled_autograd=True):
+            torch.compile(lambda loss: loss.backward(), backend="eager")(loss)
+        return gradients(module, x)
+
+    for pair in cell_twins("gru", UNITS, UNITS), twins("gru", UNITS, UNITS):
+        assert_same(*(program(module, X.clone().requires_grad_()) for module in pair))
+
+
 def test_nothing_outlives_the_graph():
     cell = fastrnn.torch.LSTMCell(UNITS, UNITS)
     gc.collect()

@@ -61,11 +61,10 @@ class Spares {
     return *spares;
   }
 
-  // The best fit that wastes at most a quarter. Failing that, it makes room and returns no data.
-  Mapping take(Index bytes) {
+  // The best fit of at most `most` bytes. Failing that, it makes room and returns no data.
+  Mapping take(Index bytes, Index most) {
     const std::lock_guard lock(mutex_);
     auto best = kept_.end();
-    Index most = bytes + bytes / 4;
     for (auto it = kept_.begin(); it != kept_.end(); ++it) {
       if (it->bytes >= bytes && it->bytes <= most) best = it, most = it->bytes;
     }
@@ -126,13 +125,16 @@ class Spares {
 
 }  // namespace
 
-Buffer::Buffer(Index bytes) : bytes_(bytes) {
+Buffer::Buffer(Index bytes, Lifetime lifetime) : bytes_(bytes) {
   if (bytes < kSmallestMapped) {
     start_ = new char[bytes + kCacheLine];  // Several times faster than an aligned allocation.
     fence_off(data() + bytes, start_ + kCacheLine - data());
     return;
   }
-  const Mapping spare = Spares::instance().take(capacity_for(bytes));
+  // The two passes' workspaces then share one spare, where each would evict the other's.
+  const Index least = capacity_for(bytes);
+  const Mapping spare =
+      Spares::instance().take(least, lifetime == Lifetime::call ? 8 * least : least + least / 4);
   capacity_ = spare.bytes;
   fresh_ = !spare.data;
   start_ = fresh_ ? map(capacity_) : spare.data;

@@ -35,6 +35,8 @@ struct OutOfMemory : std::bad_alloc {
   }
 };
 
+enum class Lifetime { call, long_term };
+
 // Uninitialised bytes that start on a cache line.
 class Buffer {
  public:
@@ -42,7 +44,8 @@ class Buffer {
   static constexpr Index kSmallestMapped = kSanitized ? 16 << 20 : 64 << 10;
 
   Buffer() = default;
-  explicit Buffer(Index bytes);  // Throws std::bad_alloc.
+  // Throws std::bad_alloc. One that lasts only for a call may take far more than it needs.
+  explicit Buffer(Index bytes, Lifetime lifetime = Lifetime::long_term);
   Buffer(Buffer&& other) noexcept { *this = std::move(other); }
   Buffer& operator=(Buffer&& other) noexcept;
   ~Buffer();
@@ -102,9 +105,9 @@ class Arena {
 
   // The same, in a new buffer.
   template <class LayOut>
-  static Buffer allocate(LayOut lay_out) {
+  static Buffer allocate(LayOut lay_out, Lifetime lifetime = Lifetime::long_term) {
     Buffer buffer;
-    place([&](Index bytes) { return (buffer = Buffer(bytes)).data(); }, lay_out);
+    place([&](Index bytes) { return (buffer = Buffer(bytes, lifetime)).data(); }, lay_out);
     return buffer;
   }
 

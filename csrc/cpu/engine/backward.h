@@ -16,7 +16,7 @@ class Backward {
       : job_(job), call_(call), layers_(job.network.layers()) {
     Arena saved(job.tape.data());
     tape_.lay_out(saved, job);
-    workspace_ = Arena::allocate([&](Arena& arena) { lay_out(arena); });
+    workspace_ = Arena::allocate([&](Arena& arena) { lay_out(arena); }, Lifetime::call);
   }
 
   void run(const Interrupted& interrupted) const {

@@ -16,15 +16,17 @@ class Forward {
   Forward(Job& job, const ForwardCall<T>& call)
       : job_(job), call_(call), layers_(job.network.layers()) {
     if (job.save) job.tape = Arena::allocate([&](Arena& arena) { tape_.lay_out(arena, job); });
-    workspace_ = Arena::allocate([&](Arena& arena) {
-      own_weights_.clear();
-      for (int copy = 0; !call.packed && copy < job.plan.weight_copies(); ++copy) {
-        for (std::size_t i = 0; i < layers_.size(); ++i)
-          own_weights_.emplace_back(arena, layers_[i], call.layers[i].weights,
-                                    job.plan.packing[i].forward);
-      }
-      driver_.lay_out(arena, job, Direction::forward, /*hands_over=*/!job.save);
-    });
+    workspace_ = Arena::allocate(
+        [&](Arena& arena) {
+          own_weights_.clear();
+          for (int copy = 0; !call.packed && copy < job.plan.weight_copies(); ++copy) {
+            for (std::size_t i = 0; i < layers_.size(); ++i)
+              own_weights_.emplace_back(arena, layers_[i], call.layers[i].weights,
+                                        job.plan.packing[i].forward);
+          }
+          driver_.lay_out(arena, job, Direction::forward, /*hands_over=*/!job.save);
+        },
+        Lifetime::call);
   }
 
   void run(const Interrupted& interrupted) const {

@@ -36,8 +36,9 @@ def recycled(shape: Sequence[int], dtype: Any) -> NumPyArray:
     That is quicker to touch than fresh pages. And in a loop of steps, malloc would break up a large
     block as soon as it was freed, and take more memory for the next.
     """
-    dtype = np.dtype(dtype)
-    return _native.empty_bytes(prod(shape) * dtype.itemsize).view(dtype).reshape(shape)
+    memory = _native.empty_bytes(prod(shape) * np.dtype(dtype).itemsize)
+    array: NumPyArray = memory.view(dtype).reshape(shape)
+    return array
 
 
 def widen_tensor(tensor: Array) -> Array:

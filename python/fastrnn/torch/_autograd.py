@@ -25,6 +25,7 @@ from ._call import (
     is_single_step,
     run_as_sequence,
     spread,
+    values_of,
 )
 from ._internals import (
     bare_apply,
@@ -131,16 +132,17 @@ class _Eager(torch.autograd.Function):  # type: ignore[misc]
     @staticmethod
     def forward(ctx: Any, call: tuple[Spec, Steps, Loop | None], *given: Tensor) -> Any:
         spec, steps, loop = call
-        inputs = given
+        inputs, count = given, 1 + spec.given_states
         if loop:
-            given = given[:-1]
-            inputs = *given, *loop.weights
+            inputs, given = given[:count] + loop.weights, given[:count]
         outputs, tape = _kernels.forward(spec, steps, inputs, True)
         if steps is not NO_STEPS:  # Callers reuse these, and may have made them in inference mode.
             steps = Steps(*[None if tensor is None else tensor.clone() for tensor in steps])
-        if has_saved_tensor_hooks():  # They decide how long the tape lives.
-            given, tape = (*given, _kernels.handle_for(tape)), None
-        ctx.call = spec, steps, loop, tape
+        if loop or not has_saved_tensor_hooks():
+            ctx.call = spec, steps, loop, tape, loop.values if loop else values_of(inputs[count:])
+        else:  # The hooks decide what backward sees, and how long the tape lives.
+            ctx.call = spec, steps, None, None, None
+            given += (_kernels.handle_for(tape),)
         ctx.set_materialize_grads(False)
         ctx.save_for_backward(*given)
         return outputs
@@ -148,19 +150,22 @@ class _Eager(torch.autograd.Function):  # type: ignore[misc]
     @staticmethod
     def backward(ctx: Any, *doutputs: Tensor | None) -> tuple[Any, ...]:
         inputs, wanted, sums = ctx.saved_tensors, ctx.needs_input_grad[1:], None
-        spec, steps, loop, tape = ctx.call
-        if not keeps_graph():
-            del ctx.call  # As autograd is about to free the saved tensors.
+        spec, steps, loop, tape, values = ctx.call
+        count = 1 + spec.given_states
         if tape is None:
-            inputs, tape = inputs[:-1], _kernels.tape_in(inputs[-1])
-        count = len(inputs)
+            inputs, tape, values = inputs[:-1], _kernels.tape_in(inputs[-1]), inputs[count:-1]
         if loop:
+            if doutputs[0] is None and all(gradient is None for gradient in doutputs):
+                return (None,) * len(ctx.needs_input_grad)
             inputs, sums = inputs + loop.weights, loop.sums()
-            wanted = wanted[:-1] + (loop.wanted if sums else (False,) * len(loop.wanted))
+            wanted = wanted[:count] + (loop.wanted if sums else (False,) * len(values))
         elif inputs[0].numel() > _FEW_VALUES:
             wanted = _needed(ctx, spec, inputs, wanted)
+
         gradients: Sequence[Any]
-        if not (torch.is_grad_enabled() or is_observed()) and all(map(is_readable, doutputs)):
+        observed = is_observed()
+        if not (observed or torch.is_grad_enabled()) and all(map(is_readable, doutputs)):
+            inputs = inputs[:count] + values
             tape = tape or _kernels.tape_again(spec, steps, inputs)
             gradients = tape(inputs, doutputs, wanted, sums and loop.rows_of(sums, inputs[0]))
         else:
@@ -170,7 +175,12 @@ class _Eager(torch.autograd.Function):  # type: ignore[misc]
             )
             if sums:
                 sums.add(gradients[count:])
-        return (None, *gradients[:count], None) if loop else (None, *gradients)
+        if not keeps_graph():
+            ctx.call = None  # As autograd is about to free the saved tensors.
+        if not loop:
+            return None, *gradients
+        # Compiled autograd adds up the token's gradients, even if they are None.
+        return None, *gradients[:count], loop.token.detach() if observed else None
 
 
 def _needed(ctx: Any, spec: Spec, inputs: Tensors, wanted: Sequence[bool]) -> Sequence[bool]:

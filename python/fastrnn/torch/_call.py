@@ -11,6 +11,7 @@ axes of time and of layers, and there is no y.
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
+from operator import attrgetter
 from typing import Any, NamedTuple, TypeAlias
 
 import torch
@@ -21,6 +22,8 @@ from .._layers import Kind, Record
 from .._stack import ALONE, FIRST_HALF, SECOND_HALF
 
 Tensors: TypeAlias = Sequence[Tensor]
+
+_data = attrgetter("data")
 
 _KINDS: dict[str, Kind] = {"RNN_TANH": "tanh", "RNN_RELU": "relu", "GRU": "gru", "LSTM": "lstm"}
 
@@ -99,6 +102,11 @@ If the last argument is not None, the weights' gradients are deferred to it, and
 def _cast(weight: Tensor, dtype: Any) -> Tensor:
     widens = weight.is_cpu and dtype is torch.float32
     return widen_tensor(weight) if widens else weight.detach().to(dtype)
+
+
+def values_of(weights: Tensors) -> tuple[Tensor, ...]:
+    """The weights' memory, which stays with these even if a weight's `.data` is replaced."""
+    return (*map(_data, weights),)
 
 
 def spread(chosen: Tensors, wanted: Sequence[bool]) -> list[Tensor | None]:

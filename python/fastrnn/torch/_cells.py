@@ -28,7 +28,7 @@ _SPECS = {
 class FusedCell(DropIn, nn.RNNCellBase):  # type: ignore[misc]
     """What the three cells add to torch.nn's, whose arguments they take."""
 
-    _kind: Kind
+    _cell_kind: Kind
 
     def forward(self, input: Tensor, hx: Any = None, mask: Any = None, reset: Any = None) -> Any:
         """As torch.nn's.
@@ -46,9 +46,9 @@ class FusedCell(DropIn, nn.RNNCellBase):  # type: ignore[misc]
             if torch.jit.is_tracing() or (torch.compiler.is_exporting() and _onnx.is_exporting()):
                 refuse_additions("TorchScript or ONNX", mask=mask, reset=reset)
                 return super().forward(input, hx)
-        is_pair = self._kind == "lstm"
+        is_pair = self._cell_kind == "lstm"
         state = () if hx is None else tuple(hx) if is_pair else (hx,)
-        spec, weights = self._describe(len(state))
+        spec, weights = self._spec_and_weights(len(state))
         if not (has_kernels(input) and _fits(input, state, weights, is_pair, is_eager)):
             outcome = super().forward(input, hx)  # For a fault, it raises what torch.nn does.
             refuse_additions(f"{input.dtype} on {input.device}", mask=mask, reset=reset)
@@ -62,14 +62,14 @@ class FusedCell(DropIn, nn.RNNCellBase):  # type: ignore[misc]
         finals = (self._run_eagerly if is_eager else _run_observed)(spec, steps, inputs)
         return tuple(finals) if is_pair else finals[0]
 
-    def _describe(self, given_states: int = 0) -> tuple[Spec, list[Tensor]]:
+    def _spec_and_weights(self, given_states: int = 0) -> tuple[Spec, list[Tensor]]:
         w_ih, w_hh, b_ih, b_hh = weights = weights_named(self, _NAMES)
         if b_ih is None and b_hh is None:
             weights = [w_ih, w_hh]
         elif b_ih is None or b_hh is None:
             bias = b_hh if b_ih is None else b_ih
             weights[2 + (b_hh is None)] = torch.zeros_like(bias)
-        return _SPECS[self._kind, len(weights) == 4, min(given_states, 2)], weights
+        return _SPECS[self._cell_kind, len(weights) == 4, min(given_states, 2)], weights
 
 
 class RNNCell(FusedCell, nn.RNNCell):  # type: ignore[misc]
@@ -78,7 +78,7 @@ class RNNCell(FusedCell, nn.RNNCell):  # type: ignore[misc]
     _original = nn.RNNCell
 
     @property
-    def _kind(self) -> Kind:  # type: ignore[override]
+    def _cell_kind(self) -> Kind:  # type: ignore[override]
         if self.nonlinearity not in ACTIVATIONS[:2]:
             raise RuntimeError(f"Unknown nonlinearity: {self.nonlinearity}")
         kind: Kind = self.nonlinearity
@@ -88,13 +88,13 @@ class RNNCell(FusedCell, nn.RNNCell):  # type: ignore[misc]
 class GRUCell(FusedCell, nn.GRUCell):  # type: ignore[misc]
     """torch.nn.GRUCell, with `mask=` and `reset=`."""
 
-    _original, _kind = nn.GRUCell, "gru"
+    _original, _cell_kind = nn.GRUCell, "gru"
 
 
 class LSTMCell(FusedCell, nn.LSTMCell):  # type: ignore[misc]
     """torch.nn.LSTMCell, with `mask=` and `reset=`."""
 
-    _original, _kind = nn.LSTMCell, "lstm"
+    _original, _cell_kind = nn.LSTMCell, "lstm"
 
 
 RNNCell.__module__ = GRUCell.__module__ = LSTMCell.__module__ = __package__  # For pickles.

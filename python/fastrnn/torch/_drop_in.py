@@ -15,7 +15,7 @@ from ._classes import restore_module
 class DropIn(nn.Module):  # type: ignore[misc]
     _run_eagerly: Run = staticmethod(_autograd.run_eagerly)  # `freeze` gives a module its own.
 
-    def _describe(self) -> tuple[Spec, list[Tensor]]:
+    def _spec_and_weights(self) -> tuple[Spec, list[Tensor]]:
         """For a call with no state. The weights are read afresh, since they may be computed."""
         raise NotImplementedError
 

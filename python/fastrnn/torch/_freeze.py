@@ -8,6 +8,7 @@ from typing import Any, cast
 
 import torch
 from torch import Tensor, nn
+from torch.nn.utils import parametrizations
 from torch.nn.utils.parametrize import is_parametrized
 
 from .._devices import backend_of
@@ -15,10 +16,10 @@ from .._devices.arrays import outside_inference_mode
 from .._prepared import check_precision
 from . import _autograd
 from ._accelerate import Model, accelerate, modules_of
-from ._call import Spec, Steps, Tensors
+from ._call import Spec, Steps, Tensors, values_of
 from ._drop_in import DropIn, has_kernels
 
-_version = attrgetter("_version")
+_version, _requires_grad = attrgetter("_version"), attrgetter("requires_grad")
 
 
 def freeze(model: Model, precision: str | None = None) -> Model:
@@ -30,16 +31,26 @@ def freeze(model: Model, precision: str | None = None) -> Model:
         precision: As for `fastrnn.prepare`.
     """
     check_precision(precision)
-    modules_of(model)
     with outside_inference_mode(), torch.no_grad():
-        frozen: Any = accelerate(copy.deepcopy(model))
+        frozen: Any = accelerate(_copy_of(model))
         for _, module in modules_of(frozen.eval()):
             if isinstance(module, DropIn):
                 _compute_parametrizations(module)
                 module._run_eagerly = own = Frozen()
-                own.prepare_from(module)
+                own.prepare_from(module.requires_grad_(False))
         frozen.requires_grad_(False).zero_grad()
     return cast(Model, frozen)
+
+
+def _copy_of(model: Any) -> Any:
+    """`deepcopy` refuses the computed weights that a training step leaves in a module."""
+    memo = {
+        id(tensor): tensor.detach().clone()
+        for _, module in modules_of(model)
+        for tensor in (*vars(module).values(), *vars(module).get("_flat_weights", ()))
+        if isinstance(tensor, Tensor) and not tensor.is_leaf
+    }
+    return copy.deepcopy(model, memo)
 
 
 def _compute_parametrizations(module: nn.Module) -> None:
@@ -48,6 +59,9 @@ def _compute_parametrizations(module: nn.Module) -> None:
         computed = {name: getattr(module, name).clone() for name in module.parametrizations}
         module.__class__ = type(module).__bases__[0]
         del module.parametrizations
+        for key, hook in [*module._load_state_dict_pre_hooks.items()]:
+            if getattr(hook.hook, "__module__", "") == parametrizations.__name__:
+                del module._load_state_dict_pre_hooks[key]
         for name, tensor in computed.items():
             setattr(module, name, nn.Parameter(tensor))
 
@@ -62,18 +76,30 @@ class Frozen:
         return Frozen, ()
 
     def prepare_from(self, module: DropIn) -> None:
-        spec, weights = module._describe()
+        spec, weights = module._spec_and_weights()
         if has_kernels(weights[0]) and not weights[0].is_meta:
             self.prepared(spec, weights)
 
     def __call__(self, spec: Spec, steps: Steps, inputs: Tensors) -> Tensors:
+        if True in map(_requires_grad, inputs[1 + spec.given_states :]):
+            self._latest = None, None, None  # A fused optimiser would change them unseen.
+            return _autograd.run_eagerly(spec, steps, inputs)
         return _autograd.run_eagerly(spec, steps, inputs, self)
 
     def prepared(self, spec: Spec, weights: Tensors) -> Any:
-        marks = [spec.kind, *map(Tensor.data_ptr, weights), *map(_version, weights)]
+        """None for weights that a hook computes at each call, or whose changes leave no trace."""
+        try:
+            marks = [spec.kind, *map(Tensor.data_ptr, weights), *map(_version, weights)]
+        except RuntimeError:  # They were made in inference mode.
+            return None
         latest = self._latest
         if latest[0] != marks:
-            prepared = backend_of(weights[0]).prepare(spec.records([*map(Tensor.detach, weights)]))
-            # While these are held, no other weights can have their addresses.
-            latest = self._latest = marks, prepared, [*map(Tensor.detach, weights)]
+            if not all(isinstance(weight, nn.Parameter) for weight in weights):
+                return None
+            values = values_of(weights)  # While these are held, no others can have their addresses.
+            latest = self._latest = (
+                marks,
+                backend_of(values[0]).prepare(spec.records(values)),
+                values,
+            )
         return latest[1]

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import weakref
+from collections.abc import Callable
 from typing import Any
 
 import torch
@@ -57,9 +59,16 @@ def has_saved_tensor_hooks() -> bool:
 def will_run(node: Any) -> bool:
     """Whether the backward pass that is running needs the gradient that goes into a node."""
     try:
-        return bool(torch._C._will_engine_execute_node(node))
-    except RuntimeError:  # It is a leaf that `autograd.grad` asks for, or the pass is compiled.
+        return bool(_is_compiling() or torch._C._will_engine_execute_node(node))
+    except RuntimeError:  # It is a leaf that `autograd.grad` asks for.
         return True
+
+
+def when_pass_ends(clean_up: Callable[[], object]) -> None:
+    """The running backward pass skips its callbacks after an exception, but always frees them."""
+    if not _is_compiling():
+        weakref.finalize(callback := lambda: None, clean_up)
+        torch.autograd.Variable._execution_engine.queue_callback(callback)
 
 
 def is_batched(gradient: Tensor | None) -> bool:

@@ -9,6 +9,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field
+from functools import partial
 from operator import attrgetter
 from typing import Any
 from weakref import WeakValueDictionary
@@ -19,13 +20,20 @@ from torch import Tensor
 from .._devices import backend_of
 from .._devices.arrays import HOST
 from . import _kernels
-from ._call import Spec, Tensors
-from ._internals import backward_pass_id, bare_apply, will_run
+from ._call import Spec, Tensors, values_of
+from ._internals import (
+    backward_pass_id,
+    bare_apply,
+    has_saved_tensor_hooks,
+    when_pass_ends,
+    will_run,
+)
 
 # A call with more rows repays a gradient of its own. So does one of several steps on small weights.
 _MOST_ROWS, _FEW_WEIGHTS = 256, 1 << 16
 
 _version, _requires_grad = attrgetter("_version"), attrgetter("requires_grad")
+_place_in_graph = attrgetter("_version", "requires_grad", "grad_fn")
 
 
 @dataclass
@@ -62,38 +70,40 @@ _share_weights = bare_apply(_SharedWeights)
 class Loop:
     """The calls on one version of some weights. It lives as long as any of their graphs does."""
 
-    __slots__ = ("__weakref__", "_node", "_versions", "token", "wanted", "weights")
-
     def __init__(self, backend: Any, spec: Spec, weights: Tensors) -> None:
-        self.weights = tuple(weights)
-        self._versions, self.wanted = [*map(_version, weights)], (*map(_requires_grad, weights),)
+        self.weights, self.values = tuple(weights), values_of(weights)
+        self.wanted = (*map(_requires_grad, weights),)
         self.token = _share_weights((backend, spec), *weights)
-        self._node = self.token.grad_fn
+        self._node, self._marks = self.token.grad_fn, _marks_of(weights)
+        self._matrices = [weight for weight in weights if weight.dim() == 2]
+        self._versions = [*map(_version, self._matrices)]
 
     def is_current(self) -> bool:
-        return self.wanted == (*map(_requires_grad, self.weights),) and self.is_unchanged()
-
-    def is_unchanged(self) -> bool:
-        return self._versions == [*map(_version, self.weights)]
+        return self._marks == _marks_of(self.weights)
 
     def sums(self) -> _Sums | None:
         """Those of the backward pass that is running, or None if it wants no weight's gradient."""
-        if not self.is_unchanged():
+        if self._versions != [*map(_version, self._matrices)]:
             raise RuntimeError(
                 "one of the variables needed for gradient computation has been modified by an "
                 "inplace operation: a weight of a recurrent module, after its forward pass"
             )
         passes: dict[int, _Sums] = self._node.passes
-        number = backward_pass_id()
-        if number not in passes and will_run(self._node):
+        if (number := backward_pass_id()) not in passes and will_run(self._node):
             passes[number] = _Sums()
+            when_pass_ends(partial(passes.pop, number, None))
         return passes.get(number)
 
     def rows_of(self, sums: _Sums, x: Tensor) -> Any:
         if sums.rows is None:
-            records = self._node.spec.records(self.weights, x.dtype)
+            records = self._node.spec.records(self.values, x.dtype)
             sums.rows = self._node.backend.defer(records, (False, False, self.wanted))
         return sums.rows
+
+
+def _marks_of(weights: Tensors) -> list[Any]:
+    """A loop holds the memory of its weights, so no others can have their addresses."""
+    return [*map(_place_in_graph, weights), *map(Tensor.data_ptr, weights)]
 
 
 _loops: WeakValueDictionary[Any, Loop] = WeakValueDictionary()
@@ -109,7 +119,7 @@ def loop_for(spec: Spec, x: Tensor, weights: Tensors) -> Loop | None:
     is_one_step = len(shape) < 3 or shape[spec.batch_first] == 1
     if not (is_one_step or weights[1].numel() >= _FEW_WEIGHTS):
         return None
-    if x.numel() > _MOST_ROWS * shape[-1] or spec.checkpoint:
+    if x.numel() > _MOST_ROWS * shape[-1] or spec.checkpoint or has_saved_tensor_hooks():
         return None
     key = spec[:4], x.dtype, *map(id, weights)
     loop = _loops.get(key)

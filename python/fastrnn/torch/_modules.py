@@ -97,7 +97,7 @@ class Fused(DropIn, nn.RNNBase):  # type: ignore[misc]
             outcome = run_tensor(self, run, x, hx, lengths, mask, reset)
         return outcome
 
-    def _describe(self) -> tuple[Spec, list[Tensor]]:
+    def _spec_and_weights(self) -> tuple[Spec, list[Tensor]]:
         return spec_for(self, self.batch_first, 0), weights_named(self, self._flat_weights_names)
 
     def flatten_parameters(self) -> None:

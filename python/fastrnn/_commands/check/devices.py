@@ -11,8 +11,8 @@ from typing import Any
 from ... import _devices
 from ..._devices import cuda
 from ..._devices.arrays import FLOAT_TYPES
-from ..bench.measure import Result
-from ..bench.workloads import Workload
+from ...bench.measure import Result
+from ...bench.workloads import Workload
 from ..info import describe_host
 from . import cpu_cases, gpu_cases, hardware_cases, timings
 from .libraries import CuPyLibrary, GpuLibrary, TorchLibrary

@@ -4,8 +4,8 @@ from __future__ import annotations
 
 import time
 
-from ..bench.measure import Result
-from ..bench.report import format_number
+from ...bench.measure import Result
+from ...bench.report import format_number
 from . import progress
 from .findings import Findings
 from .worker import Outcome, Worker

@@ -5,8 +5,8 @@ from __future__ import annotations
 from dataclasses import dataclass, field
 from typing import Any
 
-from ..bench.measure import Result
-from ..bench.report import as_record
+from ...bench.measure import Result
+from ...bench.report import as_record
 from .devices import Agenda
 from .worker import Outcome
 

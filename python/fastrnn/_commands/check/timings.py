@@ -8,10 +8,10 @@ from functools import partial
 from typing import get_args
 
 from ..._devices.cpu import set_num_threads
-from ..bench.contender import Mode, fastrnn_contenders
-from ..bench.gpu_timing import as_graphs_too, time_on_gpu
-from ..bench.measure import Result, measure_on_cpu
-from ..bench.workloads import CELLS, NAMED, Problem, Workload
+from ...bench.contender import Mode, fastrnn_contenders
+from ...bench.gpu_timing import as_graphs_too, time_on_gpu
+from ...bench.measure import Result, measure_on_cpu
+from ...bench.workloads import CELLS, NAMED, Problem, Workload
 from .libraries import GpuLibrary, TorchLibrary
 
 _ROUNDS = 3
@@ -40,7 +40,7 @@ def time_on_threads(workload: Workload, threads: int) -> list[Result]:
 def time_in_library(workload: Workload, library: GpuLibrary) -> list[Result]:
     if not isinstance(library, TorchLibrary):
         return list(_time_alone(workload, library))
-    from ..bench.gpu import measure_on_gpu
+    from ...bench.gpu import measure_on_gpu
 
     return list(measure_on_gpu(Problem(workload), get_args(Mode), _ROUNDS))
 
