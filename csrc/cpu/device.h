@@ -74,7 +74,6 @@ struct Cpu {
     return overrides.isa.value_or(choose_isa(model.network, bytes_of(model.type), isa));
   }
 
-  // Beside a busy Python thread, getting the GIL back would take far longer than a brief job.
   template <class Work>
   static void run(const Job& job, Host& host, Work work) {
     if (job.plan.brief) return work(Interrupted());

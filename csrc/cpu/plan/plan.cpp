@@ -99,13 +99,14 @@ Plan make_plan(const Network& network, const Schedule& schedule, Index element_b
                         .l2_bytes = machine.l2_bytes,
                         .forced_packing = overrides.pack,
                         .prepared = prepared.has_value()};
-  const double alone = model.cycles({});
-  plan.brief = !CostModel::repays_threads(alone);
-  if (!plan.brief) {
+  double cycles = model.cycles({});
+  if (CostModel::repays_threads(cycles)) {
     const Index replicas =
         training ? affordable_replicas(network, schedule.rows(), element_bytes) : machine.threads;
-    static_cast<Split&>(plan) = split_threads(model, alone, machine.threads, replicas);
+    static_cast<Split&>(plan) = split_threads(model, cycles, machine.threads, replicas);
+    if (plan.teams * plan.members > 1) cycles = model.cycles(plan);
   }
+  plan.brief = cycles < (1 + training) * kBriefCycles;  // Training's two passes are two calls.
   plan.teams = overrides.teams.value_or(plan.teams);
   plan.members = overrides.members.value_or(plan.members);
   plan.pipeline = overrides.pipeline.value_or(plan.pipeline && !overrides.members);

@@ -38,7 +38,7 @@ struct Plan : Split {
   Index group_size;     // Runs that advance together.
   Index block_rows;     // The size of a block of time.
   bool prefetch;        // Whether the rows are too many to be in cache already.
-  bool brief;           // Whether it is over in microseconds.
+  bool brief;           // Whether it is too short to gain from releasing the GIL.
   bool shares_weights;  // Whether all replicas read one packed copy, or each packs its own.
   struct LayerPacking {
     Packing forward, backward;
@@ -55,6 +55,9 @@ struct Overrides {
   std::optional<Index> group_size, block_rows;
   std::optional<bool> pack, prefetch, pipeline;
 };
+
+// About 0.1 ms. Beside a busy Python thread, getting the GIL back takes 5 ms.
+constexpr double kBriefCycles = 500'000;
 
 Isa choose_isa(const Network& network, Index element_bytes, Isa widest);
 
