@@ -1,6 +1,11 @@
 """A stream gives what one call over the whole sequence would."""
 
 import copy
+import itertools
+import re
+import sys
+import threading
+from contextlib import contextmanager, suppress
 
 import numpy as np
 import pytest
@@ -67,6 +72,7 @@ def test_a_state_can_be_put_back():
         (1, [1]),
         ([0, -1], [0, 2]),
         ([], []),
+        ([1, 0], [0, 1]),
         (np.array([False, True, True]), [1, 2]),
     ],
 )
@@ -92,25 +98,112 @@ def test_a_replay_gives_the_same_bits(isa, force, kind):
         assert_identical({"y": np.stack([stream.step(row) for row in x])}, {"y": first})
 
 
-def test_a_call_in_the_middle_of_another_is_refused_and_changes_nothing(monkeypatch):
-    problem = make_problem(one_way_stack(), 4, 2, state=None)
-    stream = Stream(problem.layers, 2)
-    run = stream._advance
+@pytest.mark.parametrize("given", [0, [0], [1], [0, 1], [1, 0], [0, 0], [True, 0], [1, 0, 1]])
+def test_integers_that_could_be_flags_are_refused_with_both_remedies(given):
+    batch = np.size(given)
+    stream = Stream(Elman.random(3, 3), batch, np.ones((batch, 3)))
+    for rows in (given, np.uint8(given)):
+        with pytest.raises(ValueError, match="could be flags or row numbers") as caught:
+            stream.reset(rows)
+    assert stream.state.all()
+    meanings = np.flatnonzero(given), [row for row in range(batch) if row in np.ravel(given)]
+    for remedy, want in zip(re.findall("`(.*?)`", str(caught.value)), meanings, strict=True):
+        stream.state = np.ones((batch, 3))
+        stream.reset(eval(remedy, {"np": np, "rows": given}))
+        np.testing.assert_array_equal(np.flatnonzero(stream.state[:, 0] == 0), want)
 
-    def intrude(x):
-        y = run(x)
-        for call in [
-            stream.reset,
-            lambda: stream.run(x),
-            lambda: stream.step(x[0]),
-            lambda: stream.state,
-        ]:
-            with pytest.raises(RuntimeError, match="in the middle of another call"):
-                call()
-        return y
 
-    monkeypatch.setattr(stream, "_advance", intrude)
-    assert_close(named(y=stream.run(problem.x), state=stream.state), exact(problem))
+CALLS = {
+    "step": lambda stream: stream.step(np.ones((2, 5), np.float32)),
+    "run": lambda stream: stream.run(np.ones((3, 2, 5), np.float32)),
+    "reset": lambda stream: stream.reset([1]),
+    "get": lambda stream: stream.state,
+    "set": lambda stream: setattr(stream, "state", None),
+}
+
+
+@contextmanager
+def before_instruction(count, action):
+    """As a signal's handler would be called."""
+    counter, usual = itertools.count(), sys.gettrace()
+
+    def trace(frame, event, _):
+        frame.f_trace_opcodes = True
+        if event == "opcode" and next(counter) == count:
+            action()
+        return trace
+
+    sys._getframe().f_trace_opcodes = True  # Python 3.12 needs it before `settrace`.
+    with np.errstate():  # NumPy's own scopes do not survive this.
+        sys.settrace(trace)
+        try:
+            yield
+        finally:
+            sys.settrace(usual)
+
+
+@pytest.mark.parametrize("call", CALLS.values(), ids=CALLS)
+@pytest.mark.parametrize("as_on_a_gpu", [False, True])
+def test_ctrl_c_at_any_instruction_leaves_the_old_state_or_the_new(call, as_on_a_gpu):
+    stream = Stream([LSTM.random(5, 4, seed=0), Elman.random(4, 3, seed=1)], 2)
+    if as_on_a_gpu:
+        stream._step = stream._run = None
+
+    def flat_state():
+        return [part.tolist() for part in named(state=stream.state).values()]
+
+    def ctrl_c():
+        raise KeyboardInterrupt
+
+    CALLS["run"](stream)
+    start, old = stream.state, flat_state()
+    call(stream)
+    new = flat_state()
+    for count in itertools.count():
+        stream.state = start
+        with suppress(KeyboardInterrupt), before_instruction(count, ctrl_c):
+            call(stream)
+            break
+        assert flat_state() in (old, new)
+    assert count > 10
+
+
+@pytest.mark.parametrize("call", CALLS.values(), ids=CALLS)
+def test_a_call_in_the_middle_of_another_is_refused_and_changes_nothing(call):
+    stream = Stream(Elman.random(5, 3), 2, np.ones((2, 3)))
+    with pytest.raises(RuntimeError, match="in the middle of another call"):
+        stream._guard(lambda: call(stream))
+    assert (stream.state == 1).all()
+
+
+def another_thread_runs_during(call, times):
+    """Python is told never to switch threads, so only a release of the GIL lets the other in."""
+    ran, gate, usual = [], threading.Lock(), sys.getswitchinterval()
+    thread = threading.Thread(target=lambda: ran.append(gate.acquire()))
+    call()
+    gate.acquire()
+    sys.setswitchinterval(1000)
+    try:
+        thread.start()
+        gate.release()
+        return any(call() is None or ran for _ in range(times))
+    finally:
+        sys.setswitchinterval(usual)
+        thread.join()
+
+
+def test_only_long_calls_release_the_gil():
+    layer, x = LSTM.random(1, 40), np.zeros((20_000, 16, 1), np.float32)
+    one, many, out = Stream(layer), Stream(layer, 16), fastrnn.forward(x[:16, :1], layer)
+    for call in [
+        lambda: one.run(x[:32, :1]),
+        lambda: many.run(x[:2]),
+        lambda: many.step(x[0]),
+        lambda: fastrnn.forward(x[:16, :1], layer),
+        lambda: fastrnn.backward(out, out.y),
+    ]:
+        assert not another_thread_runs_during(call, 1000)
+    assert another_thread_runs_during(lambda: one.run(x[:, :1]), 1000)
 
 
 def test_one_sequence_needs_no_batch_axis():
@@ -149,10 +242,10 @@ def test_errors_leave_the_state_alone():
         stream.state = np.ones((1, 3))
     with pytest.raises(ValueError, match="rows holds 2"):
         stream.reset([0, 2])
-    with pytest.raises(TypeError, match="expected indices, or 2 booleans"):
+    with pytest.raises(TypeError, match="expected row numbers, or 2 booleans"):
         stream.reset([True])
-    with pytest.raises(ValueError, match="if these are flags, pass them as bool"):
-        stream.reset(np.array([1, 1]))
+    with pytest.raises(ValueError, match="a row twice; for flags, pass 2 booleans"):
+        stream.reset(np.array([1, 1, 0]))
     with pytest.raises(TypeError, match="cannot be copied"):
         copy.copy(stream)
     assert (stream.state == 1).all()

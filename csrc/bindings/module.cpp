@@ -71,12 +71,38 @@ void bind_cells(py::module_& module) {
   module.attr("CELLS") = cells;
 }
 
+// Refuses a second caller. In Python, Ctrl-C could come between taking a lock and `try`.
+class Guard {
+ public:
+  template <class Body>
+  py::object operator()(Body body) {
+    if (std::exchange(busy_, true))
+      throw std::runtime_error(
+          "this Stream is in the middle of another call; give each thread its own");
+    const std::unique_ptr<bool, void (*)(bool*)> release(&busy_, [](bool* busy) { *busy = false; });
+    return body();
+  }
+
+ private:
+  bool busy_ = false;  // The GIL protects it.
+};
+
 // A stream, with the arrays that it reads and writes.
 struct BoundStream {
   Library library;
   py::tuple state;
   Stream stream;
+  Guard guard{};
 };
+
+template <auto method>
+py::object advance(BoundStream& self, py::handle x) {
+  return self.guard([&] {
+    Reader reader(self.library);
+    CpuHost host(self.library);
+    return object_of((self.stream.*method)(reader.array(x, Role::values, {"x"}), host));
+  });
+}
 
 void bind_calls(py::module_& module) {
   bind_backend<Cpu, CpuHost>(module)
@@ -113,11 +139,13 @@ void bind_calls(py::module_& module) {
         return BoundStream{
             self.library, state, {self.device, self.read_model(reader, prepared), states}};
       });
-  bind_class<BoundStream>(module, "Stream").def("step", [](BoundStream& self, py::handle x) {
-    Reader reader(self.library);
-    CpuHost host(self.library);
-    return object_of(self.stream.step(reader.array(x, Role::values, {"x"}), host));
-  });
+  bind_class<Guard>(module, "Guard")
+      .def(py::init())
+      .def("__call__", [](Guard& self, py::handle body) { return self(body); });
+  bind_class<BoundStream>(module, "Stream")
+      .def_readonly("guard", &BoundStream::guard)
+      .def("step", advance<&Stream::step>)
+      .def("run", advance<&Stream::run>);
 }
 
 py::array empty_bytes(Index count) {

@@ -1,10 +1,11 @@
-// Single steps of inference that update a state in place. They are planned once.
+// Inference that updates a state in place. Single steps are planned once.
 #pragma once
 
 #include "cpu/device.h"
 
 namespace fastrnn {
 
+// Only one thread may use it at a time.
 class Stream {
  public:
   // `states` has every array, and must outlive the stream.
@@ -19,7 +20,7 @@ class Stream {
     plan();
   }
 
-  // From [B, I] to [B, H]. Only one thread may call it at a time.
+  // From [B, I] to [B, H].
   Array step(const Array& x, Host& host) {
     if (x.shape != arguments_.x.shape) refuse_shape({"x"}, x, arguments_.x.shape.text());
     if (threads_ != thread_limit()) plan();
@@ -30,6 +31,20 @@ class Stream {
     });
     job_->sweeps_back ^= true;
     return outputs_.y;
+  }
+
+  // From [T, B, I] to [T, B, H]. It can be interrupted, so the state changes only at the end.
+  Array run(const Array& x, Host& host) {
+    const States& states = arguments_.states;
+    const Outputs outputs = forward(cpu_, *model_, {.x = x, .states = states}, host).first;
+    Cpu::with_type(model_->type, [&]<class T>(T) {
+      for (std::size_t i = 0; i < states.size(); ++i) {
+        const auto from = outputs.states[i].matrix<T>(), to = states[i].matrix<T>();
+        for (Index row = 0; row < states[i].shape[0]; ++row)
+          std::copy_n(from[row], states[i].shape[1], to[row]);
+      }
+    });
+    return outputs.y;
   }
 
  private:

@@ -1,3 +1,4 @@
+from collections.abc import Callable
 from enum import Enum
 from typing import Any
 
@@ -40,8 +41,16 @@ class Plan:
     prefetch: bool
     packed: list[tuple[bool, bool]]
 
+class Guard:
+    def __call__(self, body: Callable[[], Any], /) -> Any:
+        """Calls it, or raises RuntimeError if another call is under way."""
+
 class Stream:
+    @property
+    def guard(self) -> Guard:
+        """`step` and `run` take it themselves."""
     def step(self, x: Array, /) -> NumPyArray: ...
+    def run(self, x: Array, /) -> NumPyArray: ...
 
 class Backend:
     """The core, for one library, device and type. The GPU's module has the same class.

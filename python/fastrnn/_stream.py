@@ -2,13 +2,13 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
-from contextlib import contextmanager
-from threading import Lock
+from itertools import repeat
+from operator import setitem
 from typing import Any, NoReturn
 
 import numpy as np
 
+from . import _native
 from ._call import name_fault
 from ._devices import working_backend
 from ._devices.arrays import HOST, outside_inference_mode
@@ -16,8 +16,6 @@ from ._devices.host_arrays import to_numpy
 from ._layers import WEIGHTS, Array, Layers, positive_integer, state_widths
 from ._prepared import prepare
 from ._stack import ALONE, Stack
-
-_BUSY = "this Stream is in the middle of another call; give each thread its own"
 
 
 class Stream:
@@ -36,17 +34,18 @@ class Stream:
         self._exports = self._kernels is not kernels
         inputs = stack.records[0][WEIGHTS][0].shape[1]
         self._shape = positive_integer(batch_size, "batch_size"), inputs
-        self._lock = Lock()
         with outside_inference_mode():
             self._state = [
                 arrays.empty((self._shape[0], width), arrays.state_type)
                 for width in state_widths(stack.records)
             ]
+        # On the CPU the core updates the state in place, and plans a step only once.
+        on_host = arrays.device == HOST
+        core = self._kernels.stream(self._weights, tuple(self._state)) if on_host else None
+        self._guard = core.guard if core else _native.Guard()
+        self._step: Any = core and core.step
+        self._run: Any = core and core.run
         self.state = state
-        if arrays.device == HOST:  # There, a step is planned once and updates the state in place.
-            self._step: Any = self._kernels.stream(self._weights, tuple(self._state)).step
-        else:
-            self._step = None
 
     def __reduce__(self) -> NoReturn:
         raise TypeError("a Stream cannot be copied or pickled; make another with its `state`")
@@ -61,12 +60,7 @@ class Stream:
         x = arrays.read(x, "x")
         if x.shape != self._shape:
             return self.step(self._add_batch_axis(x, 0, "[{}, {}]"))[0]
-        if not self._lock.acquire(False):  # `_exclusive` would double the time of a small step.
-            raise RuntimeError(_BUSY)
-        try:
-            y = self._step(x) if self._step else self._advance(x[None])[0]
-        finally:
-            self._lock.release()
+        y = self._step(x) if self._step else self._advance(x[None])[0]
         return arrays.export_values(y) if self._exports else y
 
     def run(self, x: Array) -> Array:
@@ -74,15 +68,15 @@ class Stream:
         x = self._arrays.read(x, "x")
         if x.shape[1:] != self._shape:
             return self.run(self._add_batch_axis(x, 1, "[T, {}, {}]"))[:, 0]
-        with self._exclusive():
-            return self._arrays.export_values(self._advance(x))
+        y = self._run(x) if self._run else self._advance(x)
+        return self._arrays.export_values(y) if self._exports else y
 
     @property
     def state(self) -> Any:
         """A copy of the state, arranged as the layers are. It can be set, to None as well."""
-        with self._exclusive():
-            copies = [self._arrays.export_state(part * 1) for part in self._state]
-        return self._stack.nest_state(copies)
+        with self._arrays.scope():
+            copies = self._guard(lambda: [part * 1 for part in self._state])
+        return self._stack.nest_state([*map(self._arrays.export_state, copies)])
 
     @state.setter
     def state(self, state: Any) -> None:
@@ -97,54 +91,52 @@ class Stream:
         except ValueError as error:
             name_fault(error, self._stack, state)
             raise
-        with self._exclusive():
-            _assign(self._state, [0 if part is None else part for part in parts])
+        self._guard(lambda: self._assign([0 if part is None else part for part in parts]))
 
     def reset(self, rows: Any = None) -> None:
-        """Sets the state to zero, for all sequences or for `rows`: indices, or B booleans.
+        """Sets the state to zero, for all sequences or for `rows`: row numbers, or B booleans.
 
-        Integers are always indices: [0, 1] resets both rows, and [False, True] only the second.
+        B integers that are all 0 or 1 could mean either, and are refused.
         """
-        chosen = slice(None) if rows is None else self._read_rows(rows)
-        with self._exclusive():
-            for part in self._state:
-                part[chosen] = 0
+        chosen = ... if rows is None else self._read_rows(rows)
+        self._guard(lambda: self._assign([0] * len(self._state), chosen))
 
     def _advance(self, x: Array) -> Array:
-        """The state changes only once the kernels have finished, and keeps its memory.
+        """On a GPU. The state keeps its memory, so a captured step can be replayed."""
 
-        So Ctrl-C leaves it as it was, and a captured step can be replayed.
-        """
-        arguments = x, self._weights, self._state, None, None, None, None, None
-        y, _, finals, _ = self._kernels.forward(arguments, False, True, False)
+        def advance() -> Array:
+            arguments = x, self._weights, self._state, None, None, None, None, None
+            y, _, finals, _ = self._kernels.forward(arguments, False, True, False)
+            self._assign(finals)
+            return y
+
+        return self._guard(advance)
+
+    def _assign(self, values: list[Any], rows: Any = ...) -> None:
+        """Python handles Ctrl-C between instructions, so a single one writes all the parts."""
         with self._arrays.scope():
-            _assign(self._state, finals)
-        return y
-
-    @contextmanager
-    def _exclusive(self) -> Iterator[None]:
-        if not self._lock.acquire(False):
-            raise RuntimeError(_BUSY)
-        try:
-            with self._arrays.scope():
-                yield
-        finally:
-            self._lock.release()
+            list(map(setitem, self._state, repeat(rows), values))
 
     def _read_rows(self, rows: Any) -> Any:
-        on_host = rows.tolist() if hasattr(rows, "tolist") else rows
-        indices, count = np.atleast_1d(to_numpy(on_host, "rows")), self.batch_size
-        if indices.dtype.kind == "b" and indices.shape == (count,):
-            return np.flatnonzero(indices).tolist()
-        if indices.ndim > 1 or (indices.size and indices.dtype.kind not in "iu"):
-            raise TypeError(f"rows is {on_host!r}; expected indices, or {count} booleans")
-        if (wrong := indices[(indices < -count) | (indices >= count)]).size:
-            raise ValueError(f"rows holds {wrong[0]}; expected indices below batch_size = {count}")
-        if len(np.unique(indices)) < len(indices):
+        is_foreign = hasattr(rows, "tolist") and not isinstance(rows, np.ndarray)
+        numbers = np.atleast_1d(to_numpy(rows.tolist() if is_foreign else rows, "rows"))
+        count, kind = self.batch_size, numbers.dtype.kind
+        if kind == "b" and numbers.shape == (count,):
+            return np.flatnonzero(numbers).tolist()
+        given = numbers.tolist()
+        if numbers.ndim > 1 or (given and kind not in "iu"):
+            raise TypeError(f"rows is {given}; expected row numbers, or {count} booleans")
+        if len(given) == count and {*given} <= {0, 1} and not isinstance(rows, range):
             raise ValueError(
-                f"rows is {on_host!r}, with an index twice; if these are flags, pass them as bool"
+                f"rows is {given}, which with batch_size = {count} could be flags or row numbers; "
+                "pass booleans: `np.asarray(rows) != 0` for flags, or "
+                f"`np.isin(range({count}), rows)` for row numbers"
             )
-        return indices.tolist()
+        if wrong := [row for row in given if not -count <= row < count]:
+            raise ValueError(f"rows holds {wrong[0]}; expected a row below batch_size = {count}")
+        if len({*given}) < len(given):
+            raise ValueError(f"rows is {given}, with a row twice; for flags, pass {count} booleans")
+        return given
 
     def _add_batch_axis(self, x: Array, axis: int, expected: str) -> Array:
         """One sequence needs no B axis."""
@@ -164,8 +156,3 @@ def _refuse_lookahead(stack: Stack) -> None:
                 f"{'reversed' if place == ALONE else 'bidirectional'}, so its first output needs "
                 "the last input; a Stream takes only layers that run forward"
             )
-
-
-def _assign(state: list[Array], values: list[Any]) -> None:
-    for part, value in zip(state, values, strict=True):
-        part[...] = value
