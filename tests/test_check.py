@@ -204,12 +204,15 @@ def test_threads_double_up_to_all():
     assert counts == [[1], [1, 2], [1, 2, 4, 6], [1, 2, 4, 8, 16, 32, 64]]
 
 
-@pytest.mark.parametrize("start", [["-m", "fastrnn"], ["-mfastrnn"], ["fastrnn"]], ids="".join)
+@pytest.mark.parametrize(
+    "start", ["-m fastrnn", "-Bmfastrnn", "-m fastrnn.__main__", "fastrnn", "example.py"]
+)
 def test_a_bad_instruction_set_is_one_line(tmp_path, start):
-    (tmp_path / "fastrnn").write_text("from fastrnn.__main__ import main")
+    for script in ("fastrnn", "example.py"):
+        (tmp_path / script).write_text("from fastrnn.__main__ import main")
     environment = os.environ | {"FASTRNN_ISA": "mmx"}
     done = subprocess.run(
-        [sys.executable, *start, "info"], cwd=tmp_path, env=environment, capture_output=True
+        [sys.executable, *start.split(), "info"], cwd=tmp_path, env=environment, capture_output=True
     )
     (line,) = done.stderr.decode().splitlines()
     assert line.startswith("fastrnn: FASTRNN_ISA is 'mmx'; this processor runs baseline")

@@ -52,6 +52,12 @@ def test_environment_variables():
         run_python(script, env=environment(FASTRNN_ISA="mmx"))
 
 
+def test_a_program_can_catch_a_bad_instruction_set_and_keeps_its_tracebacks():
+    script = "try:\n import fastrnn\nexcept ValueError:\n 1 / 0"
+    with pytest.raises(AssertionError, match="ZeroDivisionError: division by zero"):
+        run_python(script, env=environment(FASTRNN_ISA="mmx"))
+
+
 @pytest.mark.parametrize("limit", ["1", "2", "4"])
 def test_fewer_threads_than_planned(limit):
     script = PARALLEL_CHECK + "check(); print('right')"

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import os
 import sys
+from typing import Any
 
 from .. import _native
 from .._layers import positive_integer
@@ -30,14 +31,20 @@ def default_settings() -> _native.Settings:
     name = os.environ.get("FASTRNN_ISA")
     supported = {isa.name: isa for isa in _native.supported_isas()}
     if name and name not in supported:
-        message = f"FASTRNN_ISA is {name!r}; this processor runs {', '.join(supported)}"
-        raise SystemExit(f"fastrnn: {message}") if _runs_as_command() else ValueError(message)
+        error = ValueError(f"FASTRNN_ISA is {name!r}; this processor runs {', '.join(supported)}")
+        _spare_traceback(error)
+        raise error
     return _native.Settings(isa=supported[name] if name else None)
 
 
-def _runs_as_command() -> bool:
-    """The package is imported before the command line's `main` could catch an error."""
-    program = sys.argv[0] if sys.argv else ""
-    if program == "-m":  # Python has yet to put the module's path there.
-        return sys.orig_argv[-len(sys.argv)].removeprefix("-m") == "fastrnn"
-    return os.path.basename(program) == "fastrnn"
+def _spare_traceback(error: Exception) -> None:
+    """It comes on import, before any command's `main` could catch it. Uncaught, it is one line."""
+    usual = sys.excepthook
+
+    def report(kind: type[BaseException], uncaught: BaseException, traceback: Any) -> None:
+        if uncaught is error:
+            print(f"fastrnn: {error}", file=sys.stderr)
+        else:
+            usual(kind, uncaught, traceback)
+
+    sys.excepthook = report
