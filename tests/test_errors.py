@@ -39,6 +39,12 @@ def raises(error, text):
         ({"x": X.astype(str)}, TypeError, "x has type <U"),
         ({"x": [zeros(4, 3), zeros(2, 3)]}, ValueError, "x has items of unequal shape...lengths="),
         ({"x": np.ma.masked_equal(X, 0)}, TypeError, "x has masked elements"),
+        ({"x": [*X[1:], np.ma.masked_equal(X[0], 0)]}, TypeError, "x has masked elements"),
+        ({"x": [tuple(np.ma.masked_equal(X[0], 0))]}, TypeError, "x has masked elements"),
+        ({"x": [[[0.0, np.ma.masked, 0.0]]]}, TypeError, "x has masked elements"),
+        ({"lengths": [2, np.ma.masked]}, TypeError, "lengths has masked elements"),
+        ({"mask": [np.ma.masked_equal([0, 1], 0)] * 4}, TypeError, "mask has masked elements"),
+        ({"state": [np.ma.masked_all(5)] * 2}, TypeError, "state has masked elements"),
         (
             {"lengths": [6, 2]},
             ValueError,

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import secrets
 import sys
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, MutableSequence, Sequence
 from contextlib import AbstractContextManager
 from functools import cache
 from math import prod
@@ -36,9 +36,8 @@ def recycled(shape: Sequence[int], dtype: Any) -> NumPyArray:
     That is quicker to touch than fresh pages. And in a loop of steps, malloc would break up a large
     block as soon as it was freed, and take more memory for the next.
     """
-    memory = _native.empty_bytes(prod(shape) * np.dtype(dtype).itemsize)
-    array: NumPyArray = memory.view(dtype).reshape(shape)
-    return array
+    kind: np.dtype[Any] = np.dtype(dtype)
+    return _native.empty_bytes(prod(shape) * kind.itemsize).view(kind).reshape(shape)
 
 
 def widen_tensor(tensor: Array) -> Array:
@@ -62,16 +61,14 @@ def to_numpy(value: Any, name: str) -> NumPyArray:
     if library == "PyTorch":
         numpy_lacks_it = value.dtype is sys.modules["torch"].bfloat16
         value = (widen_tensor(value) if numpy_lacks_it else value).numpy(force=True)
-    elif library == "NumPy":
-        if np.ma.is_masked(value):
-            raise TypeError(f"{name} has masked elements; expected a plain array, and mask=")
     elif isinstance(value, (list, tuple)):
         if value and library_of(value[0]) == "PyTorch":
             value = [to_numpy(item, f"{name}[{index}]") for index, item in enumerate(value)]
     elif hasattr(value, "__dlpack__") and not hasattr(value, "__array__"):
         value = np.from_dlpack(value)
     try:
-        array = np.asarray(value)
+        # An object's `__array__` may give a masked array too.
+        array = np.asarray(_unmasked(np.asanyarray(_unmasked(value, name)), name))
         if array.dtype.kind == "O":  # As pandas gives for columns of mixed type.
             array = np.array(array.tolist())
     except ValueError as error:
@@ -85,6 +82,19 @@ def to_numpy(value: Any, name: str) -> NumPyArray:
         return array.astype(np.float32)
     given = f"has type {array.dtype}" if array.ndim else f"is {describe(value)}"
     raise TypeError(f"{name} {given}; expected real numbers")
+
+
+def _unmasked(value: Any, name: str, axes: int = 3) -> Any:
+    """NumPy would drop the masks, at any depth of a list. No argument has more than three axes."""
+    items: Any = value if isinstance(value, (MutableSequence, tuple)) else ()
+    if isinstance(value, np.ndarray):
+        if type(value) is not np.ndarray and np.ma.is_masked(value):
+            raise TypeError(f"{name} has masked elements; expected a plain array, and mask=")
+        items = value.ravel() if value.dtype.kind == "O" else ()
+    if axes and not {*map(type, items)} <= {float, int, bool}:
+        for item in items:
+            _unmasked(item, name, axes - 1)
+    return value
 
 
 def to_integers(value: Any, name: str) -> NumPyArray:
@@ -191,7 +201,9 @@ class HostArrays(Arrays):
 
     def export_values(self, array: Array) -> Array:
         if self._torch:
-            return self.export_state(array).to(getattr(self._torch, self.type_name))
+            tensor = self.export_state(array)  # Even an idle `to` would release the GIL.
+            dtype = getattr(self._torch, self.type_name)
+            return tensor if tensor.dtype is dtype else tensor.to(dtype)
         if self.type_name == "float16" and array.dtype == np.float32:
             return _convert(_native.narrow_to_halves, array).view(np.float16)
         return array.astype(self.type_name, copy=False)
