@@ -201,6 +201,7 @@ def test_only_long_calls_release_the_gil():
         lambda: many.step(x[0]),
         lambda: fastrnn.forward(x[:16, :1], layer),
         lambda: fastrnn.backward(out, out.y),
+        lambda: fastrnn.prepare(layer).layers,
     ]:
         assert not another_thread_runs_during(call, 1000)
     assert another_thread_runs_during(lambda: one.run(x[:, :1]), 1000)

@@ -15,7 +15,6 @@ from torch.utils.checkpoint import checkpoint
 
 import fastrnn.torch
 from fastrnn import _native
-from fastrnn.torch import _loops
 from torch_problems import assert_same, cell_twins, loss_of, quiet, tensors, twins
 
 pytestmark = quiet
@@ -295,10 +294,10 @@ def test_nothing_outlives_the_graph():
     gc.collect()
     gc.disable()
     try:
-        outputs, weight = decode(cell, X), weakref.ref(cell.weight_hh)
-        assert len(_loops._loops) == 1
+        outputs = decode(cell, X)
+        loop, weight = weakref.ref(outputs[0].grad_fn.call[2]), weakref.ref(cell.weight_hh)
         del outputs, cell
-        assert (len(_loops._loops), weight()) == (0, None)
+        assert (loop(), weight()) == (None, None)
     finally:
         gc.enable()
 

@@ -10,14 +10,20 @@
 
 namespace fastrnn {
 
-inline void take_gil(PyThreadState* thread) {
+// For a plain call of Python's C API that may wait for the GIL, as any Python code may.
+template <class Call>
+auto unless_exiting(Call call) {
   try {
-    PyEval_RestoreThread(thread);
+    return call();
   } catch (...) {
     // Python is exiting, and ends a daemon thread by unwinding it. That would release our Python
     // objects without the GIL, so the thread waits here for the process to end.
     for (;;) pause();
   }
+}
+
+inline void take_gil(PyThreadState* thread) {
+  unless_exiting([&] { PyEval_RestoreThread(thread); });
 }
 
 // Calls `work(interrupted)`. If a signal's handler raises meanwhile, as Ctrl-C's does, so does

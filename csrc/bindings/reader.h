@@ -7,6 +7,7 @@
 #include <span>
 
 #include "bindings/classes.h"
+#include "bindings/gil.h"
 #include "bindings/library.h"
 #include "core/passes.h"
 
@@ -120,8 +121,13 @@ class Reader {
   void read(py::handle object, Role role, Name name, Array& array) {
     if (shapes_only_ && role != Role::integers) return read_shape(object, name, array);
     if ((role != Role::weight || is_own_weight(object)) && view(object, role, array)) return;
-    const py::handle converted = keep(library_.arrays.attr("convert")(
-        object, kRoleNames[static_cast<int>(role)], name.argument, name.index));
+    PyObject* const converted = unless_exiting([&] {
+      return PyObject_CallMethod(library_.arrays.ptr(), "convert", "Ossn", object.ptr(),
+                                 kRoleNames[static_cast<int>(role)], name.argument,
+                                 Py_ssize_t{name.index});
+    });
+    if (!converted) throw py::error_already_set();
+    keep(py::reinterpret_steal<py::object>(converted));
     if (!view(converted, role, array = {})) refuse_axes(converted, name);
   }
 

@@ -7,6 +7,11 @@ Isa isa_of(const Model& prepared) {
   return static_cast<const PackedModel*>(prepared.packed.get())->isa;
 }
 
+// A cycle for each byte, since the memory is fresh.
+double packing_cycles(const Model& model) {
+  return model.network.weight_count() * bytes_of(model.type);
+}
+
 }  // namespace
 
 Job Cpu::plan(const Model& model, const Arguments& arguments, int threads) const {
@@ -31,8 +36,8 @@ std::unique_ptr<DeferredRows> Cpu::defer(const Model& model, const Wanted& wante
 std::shared_ptr<const Model> Cpu::prepare(Model model, Host& host) const {
   const auto prepared = copy_of(model, /*matrices=*/false, host);
   with_type(model.type, [&]<class T>(T) {
-    host.run_long(
-        [&](const Interrupted&) { prepared->packed = kernels<T>(isa_for(model)).pack(model); });
+    run_lasting(packing_cycles(model), host,
+                [&] { prepared->packed = kernels<T>(isa_for(model)).pack(model); });
   });
   return prepared;
 }
@@ -40,7 +45,8 @@ std::shared_ptr<const Model> Cpu::prepare(Model model, Host& host) const {
 void Cpu::unprepare(const Model& model, const std::vector<WeightArrays>& into, Host& host) const {
   require(bool(model.packed), "weights");
   with_type(model.type, [&]<class T>(T) {
-    host.run_long([&](const Interrupted&) { kernels<T>(isa_of(model)).unpack(model, into); });
+    run_lasting(packing_cycles(model), host,
+                [&] { kernels<T>(isa_of(model)).unpack(model, into); });
     for (std::size_t i = 0; i < into.size(); ++i) {
       for (const Weight bias : {kBIh, kBHh}) {
         const Array& from = model.layers[i].weights[bias];

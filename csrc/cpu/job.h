@@ -21,12 +21,18 @@ struct Job : Problem {
   bool sweeps_back = false;  // See `Product::right_to_left`.
 };
 
+template <class Work>
+void run_lasting(double cycles, Host& host, Work work) {
+  cycles < kBriefCycles ? work() : host.run_long([&](const Interrupted&) { work(); });
+}
+
 // For work that is not a pass: one team, with a thread for each whole share that it comes to.
 template <class Body>
 void run_in_shares(double shares, Host& host, Body body) {
-  if (shares < 2) return run_in_teams(1, 1, std::ref(body));
-  const int threads = std::min<double>(shares, thread_limit());
-  host.run_long([&](const Interrupted&) { run_in_teams(1, threads, std::ref(body)); });
+  constexpr double kCyclesPerShare = 50'000;
+  const int threads = shares < 2 ? 1 : std::min<double>(shares, thread_limit());
+  run_lasting(shares * kCyclesPerShare / threads, host,
+              [&] { run_in_teams(1, threads, std::ref(body)); });
 }
 
 // What a model's `packed` points to. Each instruction set derives its own.
