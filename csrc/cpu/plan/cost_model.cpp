@@ -20,7 +20,8 @@ constexpr double kHandoverCycles = 2400;         // Of a layer, in a pipeline.
 constexpr double kTapeBytesPerCycle = 6;  // In a pipeline, where another core may have saved a row.
 constexpr double kPackedBytesPerCycle = 12, kPackedBytesPerCycleFromMemory = 5;
 constexpr double kMostCachedWeightBytes = 16 << 20;  // With their packed copy, a usual L3 cache.
-constexpr double kInPlacePenalty = 0.2;  // On backward sweeps over weights that are not packed.
+constexpr double kInPlacePenalty = 0.2;   // On backward sweeps over weights that are not packed.
+constexpr double kMostRowsInPlace = 192;  // One sweep by so few has no such penalty.
 constexpr double kStartCycles = 30'000, kStartCyclesPerThread = 1'000;
 
 }  // namespace
@@ -142,7 +143,8 @@ bool CostModel::packs(const ProductCosts& product, const Work& work) const {
 }
 
 bool CostModel::packs_going_back(const ProductCosts& product) const {
-  const double gain = product.sweeps > 1 ? kInPlacePenalty * product.packed_cycles() : 0;
+  const bool is_one_sweep = product.sweeps <= 1 && product.rows <= kMostRowsInPlace;
+  const double gain = is_one_sweep ? 0 : kInPlacePenalty * product.packed_cycles();
   return forced_packing.value_or(product.bytes() / kPackedBytesPerCycle < gain);
 }
 

@@ -22,7 +22,7 @@ def configure(device: str, chosen: Any) -> None:
     """Takes choices away from a device's planner, for checks and tests."""
     settings[device] = chosen
     backend_for.cache_clear()
-    _backend_like.cache_clear()
+    backend_like.cache_clear()
 
 
 @contextmanager
@@ -45,12 +45,12 @@ def backend_for(library: str, device: str, type_name: str) -> _native.Backend:
 def backend_of(weight: Any) -> _native.Backend:
     kind: type = type(weight)
     if kind is np.ndarray:
-        return _backend_like(kind, weight.dtype, HOST)
-    return _backend_like(kind, getattr(weight, "dtype", None), device_of(weight))
+        return backend_like(kind, weight.dtype, HOST)
+    return backend_like(kind, getattr(weight, "dtype", None), device_of(weight))
 
 
 @cache
-def _backend_like(kind: type, dtype: Any, device: str) -> _native.Backend:
+def backend_like(kind: type, dtype: Any, device: str) -> _native.Backend:
     library, type_name = kind_of(kind, dtype, "w_ih")
     return backend_for(library, device, type_name)
 

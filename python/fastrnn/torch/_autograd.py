@@ -28,13 +28,13 @@ from ._call import (
     values_of,
 )
 from ._internals import (
+    are_readable,
     bare_apply,
     has_saved_tensor_hooks,
     in_forward_mode,
     in_transform,
     is_batched,
     is_observed,
-    is_readable,
     keeps_graph,
     will_run,
 )
@@ -145,7 +145,7 @@ class _Eager(torch.autograd.Function):  # type: ignore[misc]
             given += (_kernels.handle_for(tape),)
         ctx.set_materialize_grads(False)
         ctx.save_for_backward(*given)
-        return outputs
+        return tuple(outputs)
 
     @staticmethod
     def backward(ctx: Any, *doutputs: Tensor | None) -> tuple[Any, ...]:
@@ -164,7 +164,7 @@ class _Eager(torch.autograd.Function):  # type: ignore[misc]
 
         gradients: Sequence[Any]
         observed = is_observed()
-        if not (observed or torch.is_grad_enabled()) and all(map(is_readable, doutputs)):
+        if not (observed or torch.is_grad_enabled()) and are_readable(doutputs):
             inputs = inputs[:count] + values
             tape = tape or _kernels.tape_again(spec, steps, inputs)
             gradients = tape(inputs, doutputs, wanted, sums and loop.rows_of(sums, inputs[0]))

@@ -60,7 +60,7 @@ def run_unchecked(
         if not hasattr(error, "fault"):  # It is a signal handler's.
             raise
         return None
-    return outputs[0], outputs[1] if len(outputs) == 2 else outputs[1:]
+    return outputs[0], outputs[1] if len(outputs) == 2 else (outputs[1], outputs[2])
 
 
 @lru_cache(maxsize=256)

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import weakref
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import torch
@@ -81,11 +81,16 @@ def is_absent(gradient: Tensor | None) -> bool:
     return gradient is None or gradient._is_zerotensor()
 
 
-def is_readable(gradient: Tensor | None) -> bool:
-    """Whether the kernels can take it as it is."""
-    return gradient is None or (
-        type(gradient) is Tensor and not (_is_legacy_batched(gradient) or gradient._is_zerotensor())
-    )
+def are_readable(gradients: Sequence[Tensor | None]) -> bool:
+    """Whether the kernels can take them as they are."""
+    for gradient in gradients:
+        if gradient is not None and (
+            type(gradient) is not Tensor
+            or _is_legacy_batched(gradient)
+            or gradient._is_zerotensor()
+        ):
+            return False
+    return True
 
 
 def let_compile_trace(kind: type) -> None:

@@ -12,7 +12,8 @@ from torch import Tensor
 
 from .._call import Backend, States
 from .._chunks import ChunkedBackend
-from .._devices import backend_of
+from .._devices import backend_like
+from .._devices.arrays import device_of
 from .._dropout import Dropout
 from .._layers import CELLS
 from ._call import Spec, Steps, Tape, Tensors
@@ -27,7 +28,8 @@ def forward(
     """`prepared` takes the place of the weights."""
     x, first_weight = inputs[0], 1 + spec.given_states
     lengths, mask, reset, batch_sizes, seed = steps
-    backend: Any = backend_of(x)
+    dtype = x.dtype
+    backend: Any = backend_like(Tensor, dtype, device_of(x))
     if save and spec.checkpoint:
         backend = _Checkpointed(ChunkedBackend(backend, spec.checkpoint), spec)
     dropout = None
@@ -35,7 +37,6 @@ def forward(
         dropout = Dropout(spec.dropout, spec.recurrent_dropout, seed.item() if x.is_cpu else seed)
     if batch_sizes is not None:
         batch_sizes = batch_sizes.numpy()
-    dtype = x.dtype
     weights = prepared or spec.records(inputs[first_weight:], dtype)
     arguments = x, weights, inputs[1:first_weight], lengths, mask, reset, batch_sizes, dropout
     try:
@@ -51,7 +52,7 @@ def forward(
         raise
     if dtype in _HALVES:  # Their states are wider.
         outputs = [output.to(dtype) for output in outputs]
-    return tuple(outputs), partial(_backward, spec, backend, saved) if save else None
+    return outputs, partial(_backward, spec, backend, saved) if save else None
 
 
 def _backward(
