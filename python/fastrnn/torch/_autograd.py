@@ -76,7 +76,7 @@ def _run_operator(spec: Spec, steps: Steps, inputs: Tensors) -> Tensors:
         spec = spec._replace(checkpoint=0)
     outputs: Tensors
     if in_transform() or in_forward_mode():
-        outputs = _run_transformed(list(inputs), save, in_forward_mode(), *spec, *steps)
+        outputs = run_transformed(list(inputs), save, in_forward_mode(), *spec, *steps)
     else:
         # An exported program mostly infers. If it is trained, its backward makes the tape.
         save &= torch.compiler.is_dynamo_compiling() or not torch.compiler.is_exporting()
@@ -84,8 +84,7 @@ def _run_operator(spec: Spec, steps: Steps, inputs: Tensors) -> Tensors:
     return outputs
 
 
-@torch.compiler.allow_in_graph  # type: ignore[untyped-decorator]
-def _run_transformed(inputs: Tensors, save: bool, forward_mode: bool, *fields: Any) -> Tensors:
+def run_transformed(inputs: Tensors, save: bool, forward_mode: bool, *fields: Any) -> Tensors:
     """Dynamo cannot follow this and records it whole, so the call comes field by field."""
     spec, steps = _operators.read_call(fields)
     if forward_mode:
