@@ -120,7 +120,7 @@ def test_our_own_modules(kind):
 
     module = torch_module(torch, kind, I, H, 2, bidirectional=True)
     ours = accelerate(nn.ModuleList([copy.deepcopy(module)]))[0]
-    assert type(ours) is not type(module)
+    assert "fastrnn" in repr(ours)
     assert_same(from_torch(ours), module)
 
 

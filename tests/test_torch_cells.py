@@ -37,7 +37,7 @@ def is_on_the_kernels(cell):
 def test_a_step_and_its_gradients(kind, batch, bias):
     ours, theirs = cell_twins(kind, 5, 19, bias=bias)
     assert is_on_the_kernels(ours)
-    assert repr(ours) == repr(theirs)
+    assert repr(ours) == repr(theirs)[:-1] + ", kernels=fastrnn)"
     assert list(ours.state_dict()) == list(theirs.state_dict())
     x = torch.randn(*batch, 5)
     for hx in None, draw_state(ours, *batch):

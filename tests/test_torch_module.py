@@ -1,7 +1,8 @@
-"""What programs do with a recurrent module besides calling it, and `accelerate`."""
+"""What programs do with a recurrent module besides calling it."""
 
 import copy
 import pickle
+from abc import ABC
 
 import pytest
 
@@ -11,11 +12,12 @@ import torch
 from torch import nn
 from torch.nn.utils import parametrizations, parametrize, prune
 from torch.nn.utils.rnn import pack_padded_sequence
+from torch.utils.flop_counter import FlopCounterMode
 
 import fastrnn.torch
-from fastrnn.torch import accelerate, restore
+from fastrnn.torch import accelerate
 from problems import TORCH_KINDS
-from torch_problems import assert_same, loss_of, quiet, results, tensors, twins
+from torch_problems import assert_same, draw_state, loss_of, quiet, results, tensors, twins
 
 pytestmark = quiet
 X = torch.randn(5, 2, 3, generator=torch.Generator().manual_seed(0))
@@ -29,7 +31,7 @@ def runs_on_the_kernels(module):
 def test_it_looks_like_torch_nn(kind):
     ours, theirs = twins(kind, 3, 4, 2, bidirectional=True, dropout=0.1)
     assert isinstance(ours, type(theirs))
-    assert repr(ours) == repr(theirs)
+    assert repr(ours) == repr(theirs)[:-1] + ", kernels=fastrnn)"
     assert vars(ours).keys() - vars(theirs).keys() == {"recurrent_dropout", "checkpoint"}
     assert list(ours.state_dict()) == list(theirs.state_dict())
     assert_same(ours.all_weights, theirs.all_weights, 0)
@@ -43,7 +45,7 @@ def test_it_looks_like_torch_nn(kind):
 def test_positional_arguments_and_added_options():
     ours = fastrnn.torch.RNN(3, 4, 2, "relu", False, True, recurrent_dropout=0.25, checkpoint=8)
     plain = repr(nn.RNN(3, 4, 2, "relu", False, True))
-    assert repr(ours) == plain[:-1] + ", recurrent_dropout=0.25, checkpoint=8)"
+    assert repr(ours) == plain[:-1] + ", recurrent_dropout=0.25, checkpoint=8, kernels=fastrnn)"
     assert ours.mode == "RNN_RELU"
 
 
@@ -140,7 +142,8 @@ def test_changed_weights_are_followed_through_training(change, accelerated_after
                     weight -= 0.1 * gradient
     if parametrize.is_parametrized(ours):
         parametrize.remove_parametrizations(ours, next(iter(ours.parametrizations)))
-        assert type(ours) is fastrnn.torch.GRU
+        assert type(ours) is (nn.GRU if accelerated_after else fastrnn.torch.GRU)
+        assert runs_on_the_kernels(ours)
 
 
 def test_a_data_parallel_replica_uses_its_own_weights():
@@ -152,68 +155,51 @@ def test_a_data_parallel_replica_uses_its_own_weights():
     assert_same(results(theirs, X, call=replica), results(theirs, X))
 
 
-class Doubled(nn.LSTM):
-    def forward(self, x, hx=None):
-        return super().forward(2 * x, hx)
-
-
-def test_accelerate_keeps_objects_sharing_and_subclasses():
-    shared = nn.GRU(3, 4).eval()
-    model = nn.ModuleList([shared, nn.Sequential(shared), nn.RNN(3, 4), Doubled(3, 4)])
-    recurrent, before = [shared, model[2], model[3]], [*model.parameters()]
-    want = [results(module, X) for module in recurrent]
-    assert accelerate(accelerate(model)) is model
-    assert [*map(id, model.parameters())] == [*map(id, before)]
-    assert model[0] is model[1][0] is shared
-    assert not shared.training
-    for twin in (model, copy.deepcopy(model), pickle.loads(pickle.dumps(model))):
-        assert isinstance(twin[3], Doubled)
-        assert all(runs_on_the_kernels(twin[index]) for index in (0, 2, 3))
-        assert_same([results(twin[index], X) for index in (0, 2, 3)], want)
-
-    assert restore(model) is model
-    assert [*map(type, recurrent)] == [nn.GRU, nn.RNN, Doubled]
-    assert_same([results(module, X) for module in recurrent], want, 0)
-
-
-def test_accelerate_and_restore_refuse_what_they_would_change():
-    module = Doubled(3, 4)
-    module.recurrent_dropout = 0.5
-    with pytest.warns(UserWarning, match="rnn stays as it is.* recurrent_dropout"):
-        accelerate(nn.ModuleDict({"rnn": module}))
-    assert type(module) is Doubled
-    with pytest.raises(TypeError, match="model is a list of 1"):
-        accelerate([module])
-    with pytest.raises(NotImplementedError, match=r"recurrent_dropout is 0\.5"):
-        restore(fastrnn.torch.GRU(3, 4, recurrent_dropout=0.5))
-    with pytest.raises(TypeError, match="Mine derives from fastrnn's module"):
-        restore(type("Mine", (fastrnn.torch.GRU,), {})(3, 4))
-
-
-@pytest.mark.filterwarnings("ignore:(?s).*deprecated")
-def test_a_restored_model_can_be_quantized():
-    model = nn.Sequential(fastrnn.torch.LSTM(3, 4))
-    quantized = torch.ao.quantization.quantize_dynamic(restore(model), {nn.LSTM})
-    assert "Quantized" in repr(quantized)
-    torch.testing.assert_close(quantized(X), model(X), rtol=0, atol=0.05)
-
-
-def test_added_attributes_are_checked_and_survive_a_restore():
+def test_added_attributes_are_checked():
     module = fastrnn.torch.GRU(3, 4, checkpoint=8)
     with pytest.raises(ValueError, match="checkpoint is -3"):
         module.checkpoint = -3
     with pytest.raises(ValueError, match=r"recurrent_dropout is 1\.5"):
         module.recurrent_dropout = 1.5
-    assert fastrnn.torch.accelerate(fastrnn.torch.restore(module)).checkpoint == 8
 
 
-def test_a_subclass_that_permutes_its_state_is_left_alone():
-    class Halved(torch.nn.GRU):
-        def permute_hidden(self, hx, permutation):
-            return hx / 2
+@pytest.mark.parametrize("name", ["weight_ih_l0", "bias_hh_l0"])
+def test_a_weight_that_is_none_is_named(name):
+    module = fastrnn.torch.LSTM(3, 4)
+    setattr(module, name, None)
+    with pytest.raises(TypeError, match=f"{name} is None"):
+        module(X)
 
-    with pytest.warns(UserWarning, match="its own permute_hidden"):
-        assert type(fastrnn.torch.accelerate(Halved(3, 4))) is Halved
+
+def test_a_derived_class_may_be_abstract():
+    class Encoder(fastrnn.torch.GRU, ABC):
+        pass
+
+    assert runs_on_the_kernels(Encoder(3, 4))
+    assert not isinstance(accelerate(nn.GRU(3, 4)), Encoder)
+
+
+def test_the_profiler_shows_both_passes():
+    with torch.profiler.profile(activities=[torch.profiler.ProfilerActivity.CPU]) as profile:
+        results(fastrnn.torch.GRU(3, 4), X)
+    assert {"fastrnn.forward", "fastrnn.backward"} <= {event.name for event in profile.events()}
+
+
+@pytest.mark.parametrize("wants_dx", [False, True])
+@pytest.mark.parametrize("kind", ["tanh", "gru", "lstm_projected"])
+def test_flops_are_counted_as_for_torch_nn(kind, wants_dx):
+    def count(module):
+        state = [part.requires_grad_() for part in tensors(draw_state(module, 2))]
+        with FlopCounterMode(display=False) as counter:
+            outputs = module(
+                X.clone().requires_grad_(wants_dx), state[0] if len(state) == 1 else state
+            )
+            forward = counter.get_total_flops()
+            loss_of(outputs).backward()
+        return forward, counter.get_total_flops()
+
+    ours, theirs = twins(kind, 3, 4, 2, bidirectional=True)
+    assert count(ours) == count(theirs) > (0, 0)
 
 
 def test_lengths_and_flags_may_be_reused_before_backward():

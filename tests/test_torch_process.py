@@ -71,3 +71,54 @@ def test_pytorch_and_fastrnn_share_one_thread_pool(imports):
         assert fastrnn.get_num_threads() == 1
     """
     run_python(script)
+
+
+def test_importing_and_eager_training_leave_the_compiler_unloaded():
+    script = """
+        import sys, torch, fastrnn.torch
+
+        rnn, x = fastrnn.torch.accelerate(torch.nn.GRU(3, 4)), torch.randn(5, 2, 3)
+        rnn(x)[0].sum().backward()
+        assert not {"torch._dynamo", "torch.utils.flop_counter"} & sys.modules.keys()
+
+        torch.testing.assert_close(torch.compile(rnn, fullgraph=True, backend="eager")(x), rnn(x))
+        from torch.utils.flop_counter import FlopCounterMode
+        with FlopCounterMode(display=False) as counter:
+            rnn(x)
+        assert counter.get_total_flops() == 2 * 10 * 12 * 7
+    """
+    run_python(script)
+
+
+@pytest.mark.parametrize("kept", [[], ["_len_torch_dispatch_stack", "_current_level"]])
+def test_eager_use_needs_no_private_name(kept):
+    """Without the two that may be kept, every call takes the operator or the composed version."""
+    script = f"""
+        import importlib.util, pathlib, re, torch
+        from operator import attrgetter
+
+        folder = pathlib.Path(importlib.util.find_spec("fastrnn").origin).parent
+        source = (folder / "torch" / "_internals.py").read_text()
+        names = re.findall(r'(?:_private|_holder_of)\\(\\s*"(.*?)"', source)
+        assert len(names) > 10
+        hidden = []
+        for name in names:
+            path, _, last = name.rpartition(".")
+            holder = attrgetter(path)(torch)
+            if last in getattr(holder, "__dict__", ()) and last not in {kept}:
+                hidden.append((holder, last, getattr(holder, last)))
+                delattr(holder, last)
+        import fastrnn.torch
+        for each in hidden:  # PyTorch itself needs them.
+            setattr(*each)
+
+        for kind, x in ("LSTM", torch.randn(5, 2, 3)), ("GRUCell", torch.randn(2, 3)):
+            gradients = []
+            for library in torch.nn, fastrnn.torch:
+                torch.manual_seed(0)
+                rnn = getattr(library, kind)(3, 4)
+                rnn(x)[0].sum().backward()
+                gradients.append([weight.grad for weight in rnn.parameters()])
+            torch.testing.assert_close(*gradients)
+    """
+    run_python(script)

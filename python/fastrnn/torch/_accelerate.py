@@ -1,62 +1,74 @@
-"""Changes the class of a model's recurrent modules in place.
+"""Puts a model's recurrent modules on the kernels, and takes them off again.
 
-The modules stay the same objects, so parameters, hooks, sharing and every reference survive.
+The modules stay the same objects of the same classes, so parameters, hooks, sharing and every
+reference survive.
 """
 
 from __future__ import annotations
 
+import inspect
 import warnings
-from functools import cache
 from typing import Any, TypeVar
 
+import torch
 from torch import nn
 
 from .._layers import describe
 from ._cells import GRUCell, LSTMCell, RNNCell
-from ._classes import ADDED, SET_ASIDE, change_class, check_restorable, restore_module
-from ._drop_in import DropIn
+from ._drop_in import ADDED, DropIn, become_linked
+from ._forward import FROZEN, TIME_MAJOR
+from ._link import drop_in_linked_to, link, overriders, unlink
 from ._modules import GRU, LSTM, RNN
 
 Model = TypeVar("Model")
 
-_DROP_INS: dict[Any, type] = {
-    kind._original: kind for kind in (RNN, GRU, LSTM, RNNCell, GRUCell, LSTMCell)
-}
-_ORIGINALS: Any = tuple(_DROP_INS)
+_DROP_INS: tuple[Any, ...] = RNN, GRU, LSTM, RNNCell, GRUCell, LSTMCell
+_NAMES = [kind.__name__ for kind in _DROP_INS]
+# torch.nn's `forward` calls these, and ours does not.
+_PASSED_OVER = (
+    *("permute_hidden", "check_forward_args", "check_input", "check_hidden_size"),
+    *("get_expected_hidden_size", "get_expected_cell_size"),
+)
 
 
 def accelerate(model: Model) -> Model:
     """Puts every recurrent module and cell in `model` on fastrnn's kernels, and returns `model`.
 
-    A subclass keeps its own methods, and reaches the kernels through `super().forward`.
+    A subclass keeps its own methods, and reaches the kernels through `super().forward`. A module
+    whose results could change is left as it is, with a warning.
     """
-    for path, module in modules_of(model):
-        if isinstance(module, DropIn) or not isinstance(module, _ORIGINALS):
+    recurrent = [(path, module) for path, module in modules_of(model) if _is_recurrent(module)]
+    if not recurrent:
+        warnings.warn(
+            f"fastrnn found nothing to accelerate: model has no {', '.join(_NAMES)}", stacklevel=2
+        )
+    for path, module in recurrent:
+        if isinstance(module, DropIn):
             continue
-        if isinstance(module, nn.RNNCellBase):
-            change_class(module, _accelerated)
+        drop_in = _drop_in_for(type(module))
+        if obstacle := _obstacle_in(module, drop_in):
+            warnings.warn(f"{path or 'model'} stays as it is: {obstacle}", stacklevel=2)
             continue
-        taken = [name for name in ADDED if hasattr(module, name)]
-        if type(module).permute_hidden not in (nn.RNNBase.permute_hidden, nn.LSTM.permute_hidden):
-            taken.append("permute_hidden")
-        if taken:
-            warnings.warn(
-                f"{path or 'model'} stays as it is: fastrnn would misread its own {taken[0]}",
-                stacklevel=2,
-            )
-        else:
-            change_class(module, _accelerated)
-            module.recurrent_dropout, module.checkpoint = 0.0, vars(module).pop(SET_ASIDE, None)
+        link(module, drop_in)
+        if isinstance(module, nn.RNNBase):
+            vars(module).update({"recurrent_dropout": 0.0, "checkpoint": None, TIME_MAJOR: True})
     return model
 
 
 def restore(model: Model) -> Model:
-    """Undoes `accelerate`, for tools that accept only torch.nn's own classes. Returns `model`."""
-    modules = [module for _, module in modules_of(model) if isinstance(module, DropIn)]
+    """Undoes `accelerate`, and gives drop-ins torch.nn's own classes. Returns `model`."""
+    modules: list[Any] = [module for _, module in modules_of(model) if isinstance(module, DropIn)]
     for module in modules:
-        check_restorable(module)
+        DropIn._refuse_what_torch_lacks(module)
+        if not drop_in_linked_to(module):
+            become_linked(module)
     for module in modules:
-        restore_module(module)
+        unlink(module)
+        vars(module).pop(FROZEN, None)
+        if isinstance(module, nn.RNNBase):
+            for name in *ADDED, TIME_MAJOR:
+                vars(module).pop(name, None)
+            module.flatten_parameters()
     return model
 
 
@@ -66,18 +78,45 @@ def modules_of(model: Any) -> list[tuple[str, Any]]:
     return list(model.named_modules())
 
 
-@cache
-def _accelerated(kind: type) -> type:
-    if kind in _DROP_INS:
-        return _DROP_INS[kind]
+def _is_recurrent(module: Any) -> bool:
+    if isinstance(module, torch.jit.ScriptModule):
+        return getattr(module, "original_name", None) in _NAMES
+    return isinstance(module, (nn.RNNBase, nn.RNNCellBase))
 
-    def reduce(module: Any, protocol: int) -> tuple[Any, ...]:
-        """pickle could not find the new class by its name."""
-        return _blank, (kind,), module.__getstate__()
 
-    drop_in = next(ours for theirs, ours in _DROP_INS.items() if issubclass(kind, theirs))
-    return type(kind.__name__, (kind, drop_in), {"__reduce_ex__": reduce, "_original": kind})
+def _drop_in_for(kind: type) -> Any:
+    return next((ours for ours in _DROP_INS if issubclass(kind, ours._original)), None)
+
+
+def _obstacle_in(module: Any, drop_in: Any) -> str | None:
+    if isinstance(module, torch.jit.ScriptModule):
+        return "it is TorchScript, which cannot call fastrnn"
+    if drop_in is None:
+        return f"fastrnn knows only torch.nn's {', '.join(_NAMES)}"
+    original, fields = drop_in._original, vars(module)
+    own = ["forward"] if "forward" in fields else []
+    if isinstance(module, nn.RNNBase):
+        own += [name for name in ADDED if hasattr(module, name)]
+        own += [
+            name for name in _PASSED_OVER if name in fields or overriders(module, original, name)
+        ]
+    if own:
+        return f"fastrnn would misread its own {own[0]}"
+    forwards = overriders(module, original, "forward")
+    if forwards and not _calls_super_forward(forwards[-1]):
+        return f"{forwards[-1].__name__} never calls super().forward, which leads to the kernels"
+    return None
+
+
+def _calls_super_forward(kind: type) -> bool:
+    methods = map(inspect.unwrap, filter(inspect.isfunction, vars(kind).values()))
+    return any({"super", "forward"} <= _names_in(method.__code__) for method in methods)
+
+
+def _names_in(code: Any) -> set[str]:
+    return set(code.co_names).union(*map(_names_in, filter(inspect.iscode, code.co_consts)))
 
 
 def _blank(kind: type) -> object:
-    return object.__new__(_accelerated(kind))
+    """Stored modules of users' classes name this function."""
+    return link(object.__new__(kind), _drop_in_for(kind))

@@ -15,10 +15,12 @@ from operator import attrgetter
 from typing import Any, NamedTuple, TypeAlias
 
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 
+from .._chunks import read_checkpoint
 from .._devices.host_arrays import widen_tensor
-from .._layers import Kind, Record
+from .._dropout import read_probability
+from .._layers import Kind, Record, describe
 from .._stack import ALONE, FIRST_HALF, SECOND_HALF
 
 Tensors: TypeAlias = Sequence[Tensor]
@@ -133,17 +135,32 @@ def run_as_sequence(run: Run, spec: Spec, steps: Steps, inputs: Tensors) -> Tens
     return [part[0] if inputs[0].dim() == 2 else part[0, 0] for part in finals]
 
 
-def weights_named(module: Any, names: Sequence[str]) -> list[Tensor]:
-    """Read afresh, for parametrizations, pruning, weight dropout and functional_call."""
-    plain = module._parameters
-    return [plain[name] if name in plain else getattr(module, name) for name in names]
+def flat_weights(module: Any) -> list[Tensor]:
+    """A module's weights, found as torch.nn finds them."""
+    names = module._flat_weights_names
+    if torch.compiler.is_compiling() and not updates_its_own_way(module):
+        # A tracer objects to the update, which would leave its stand-ins in the module.
+        is_stale = module._weights_have_changed()
+        weights = [getattr(module, name) for name in names] if is_stale else module._flat_weights
+    else:
+        module._update_flat_weights()
+        weights = module._flat_weights
+    for name, weight in zip(names, weights, strict=False):
+        if not isinstance(weight, Tensor):
+            raise TypeError(f"{name} is {describe(weight)}; expected a tensor")
+    return [*weights]
+
+
+def updates_its_own_way(module: Any) -> bool:
+    usual = nn.RNNBase._update_flat_weights
+    return type(module)._update_flat_weights is not usual or "_update_flat_weights" in vars(module)
 
 
 def spec_for(module: Any, batch_first: bool, given_states: int) -> Spec:
     dropout = recurrent_dropout = 0.0
     if module.training:
         dropout = module.dropout if module.num_layers > 1 else 0.0
-        recurrent_dropout = module.recurrent_dropout
+        recurrent_dropout = read_probability(module.recurrent_dropout, "recurrent_dropout")
     return Spec(
         _KINDS[module.mode],
         module.bias,
@@ -153,5 +170,5 @@ def spec_for(module: Any, batch_first: bool, given_states: int) -> Spec:
         given_states,
         dropout,
         recurrent_dropout,
-        module.checkpoint or 0,
+        read_checkpoint(module.checkpoint) or 0,
     )

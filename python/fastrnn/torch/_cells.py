@@ -11,12 +11,13 @@ from torch import Tensor, nn
 from .._layers import ACTIVATIONS, CELLS, Kind, describe
 from . import _autograd, _onnx
 from ._autocast import run_autocast
-from ._call import NO_STEPS, Spec, Steps, Tensors, run_as_sequence, weights_named
+from ._call import NO_STEPS, Spec, Steps, Tensors, run_as_sequence
 from ._drop_in import DropIn, has_kernels, record_leaf, refuse_additions
-from ._forward import as_tensor
+from ._forward import FROZEN, as_tensor
 from ._internals import in_autocast, is_plain_eager
 
 _NAMES = "weight_ih", "weight_hh", "bias_ih", "bias_hh"
+_ORIGINALS = {"tanh": nn.RNNCell, "relu": nn.RNNCell, "gru": nn.GRUCell, "lstm": nn.LSTMCell}
 _SPECS = {
     (kind, bias, states): Spec(kind, bias, False, False, False, states, 0.0, 0.0, 0)
     for kind in CELLS
@@ -27,8 +28,6 @@ _SPECS = {
 
 class FusedCell(DropIn, nn.RNNCellBase):  # type: ignore[misc]
     """What the three cells add to torch.nn's, whose arguments they take."""
-
-    _cell_kind: Kind
 
     def forward(self, input: Tensor, hx: Any = None, mask: Any = None, reset: Any = None) -> Any:
         """As torch.nn's.
@@ -45,12 +44,13 @@ class FusedCell(DropIn, nn.RNNCellBase):  # type: ignore[misc]
                 raise TypeError(f"input is {describe(input)}; expected a tensor")
             if torch.jit.is_tracing() or (torch.compiler.is_exporting() and _onnx.is_exporting()):
                 refuse_additions("TorchScript or ONNX", mask=mask, reset=reset)
-                return super().forward(input, hx)
-        is_pair = self._cell_kind == "lstm"
+                return _ORIGINALS[_kind_of(self)].forward(self, input, hx)
+        is_pair = isinstance(self, nn.LSTMCell)
         state = () if hx is None else tuple(hx) if is_pair else (hx,)
-        spec, weights = self._spec_and_weights(len(state))
+        spec, weights = spec_and_weights(self, len(state))
         if not (has_kernels(input) and _fits(input, state, weights, is_pair, is_eager)):
-            outcome = super().forward(input, hx)  # For a fault, it raises what torch.nn does.
+            # For a fault, it raises what torch.nn does.
+            outcome = _ORIGINALS[spec.kind].forward(self, input, hx)
             refuse_additions(f"{input.dtype} on {input.device}", mask=mask, reset=reset)
             return outcome
 
@@ -59,17 +59,9 @@ class FusedCell(DropIn, nn.RNNCellBase):  # type: ignore[misc]
             mask = None if mask is None else as_tensor(mask, "mask", input.device)
             reset = None if reset is None else as_tensor(reset, "reset", input.device)
             steps = Steps(mask=mask, reset=reset)
-        finals = (self._run_eagerly if is_eager else _run_observed)(spec, steps, inputs)
+        run = vars(self).get(FROZEN, _autograd.run_eagerly) if is_eager else _run_observed
+        finals = run(spec, steps, inputs)
         return tuple(finals) if is_pair else finals[0]
-
-    def _spec_and_weights(self, given_states: int = 0) -> tuple[Spec, list[Tensor]]:
-        w_ih, w_hh, b_ih, b_hh = weights = weights_named(self, _NAMES)
-        if b_ih is None and b_hh is None:
-            weights = [w_ih, w_hh]
-        elif b_ih is None or b_hh is None:
-            bias = b_hh if b_ih is None else b_ih
-            weights[2 + (b_hh is None)] = torch.zeros_like(bias)
-        return _SPECS[self._cell_kind, len(weights) == 4, min(given_states, 2)], weights
 
 
 class RNNCell(FusedCell, nn.RNNCell):  # type: ignore[misc]
@@ -77,27 +69,41 @@ class RNNCell(FusedCell, nn.RNNCell):  # type: ignore[misc]
 
     _original = nn.RNNCell
 
-    @property
-    def _cell_kind(self) -> Kind:  # type: ignore[override]
-        if self.nonlinearity not in ACTIVATIONS[:2]:
-            raise RuntimeError(f"Unknown nonlinearity: {self.nonlinearity}")
-        kind: Kind = self.nonlinearity
-        return kind
-
 
 class GRUCell(FusedCell, nn.GRUCell):  # type: ignore[misc]
     """torch.nn.GRUCell, with `mask=` and `reset=`."""
 
-    _original, _cell_kind = nn.GRUCell, "gru"
+    _original = nn.GRUCell
 
 
 class LSTMCell(FusedCell, nn.LSTMCell):  # type: ignore[misc]
     """torch.nn.LSTMCell, with `mask=` and `reset=`."""
 
-    _original, _cell_kind = nn.LSTMCell, "lstm"
+    _original = nn.LSTMCell
 
 
 RNNCell.__module__ = GRUCell.__module__ = LSTMCell.__module__ = __package__  # For pickles.
+
+
+def spec_and_weights(cell: Any, given_states: int) -> tuple[Spec, list[Tensor]]:
+    """The weights are read afresh, since a parametrization or a hook may compute them."""
+    plain = cell._parameters
+    weights = [plain[name] if name in plain else getattr(cell, name) for name in _NAMES]
+    w_ih, w_hh, b_ih, b_hh = weights
+    if b_ih is None and b_hh is None:
+        weights = [w_ih, w_hh]
+    elif b_ih is None or b_hh is None:
+        weights[2 + (b_hh is None)] = torch.zeros_like(b_hh if b_ih is None else b_ih)
+    return _SPECS[_kind_of(cell), len(weights) == 4, min(given_states, 2)], weights
+
+
+def _kind_of(cell: Any) -> Kind:
+    if not isinstance(cell, nn.RNNCell):
+        return "lstm" if isinstance(cell, nn.LSTMCell) else "gru"
+    if cell.nonlinearity not in ACTIVATIONS[:2]:
+        raise RuntimeError(f"Unknown nonlinearity: {cell.nonlinearity}")
+    kind: Kind = cell.nonlinearity
+    return kind
 
 
 def _fits(x: Tensor, state: Tensors, weights: Tensors, is_pair: bool, is_eager: bool) -> bool:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from functools import lru_cache
-from operator import itemgetter
+from operator import is_, itemgetter
 from types import SimpleNamespace
 from typing import Any
 
@@ -15,8 +15,14 @@ from torch.nn.utils.rnn import PackedSequence
 from .._devices.host_arrays import to_numpy
 from .._layers import CELLS, describe
 from ._autocast import run_autocast
-from ._call import NO_STEPS, Run, Spec, Steps, Tensors, spec_for, weights_named
+from ._autograd import run_eagerly
+from ._call import NO_STEPS, Run, Spec, Steps, Tensors, flat_weights, spec_for, updates_its_own_way
 from ._internals import in_autocast
+
+FROZEN = "_fastrnn_frozen"  # The attribute in which `freeze` gives a module a `Run` of its own.
+# An accelerated module has this attribute. With `batch_first`, its y lies in memory as torch.nn's
+# does, since `view` and the masks of a later dropout depend on that.
+TIME_MAJOR = "_fastrnn_time_major"
 
 _SEEDS = 2**63 - 1
 _OPTIONS = (
@@ -27,9 +33,7 @@ _TYPES = {torch.float32, torch.float64, torch.float16, torch.bfloat16}
 _pick_options = itemgetter(*_OPTIONS)
 
 
-def run_unchecked(
-    module: Any, run: Run, x: Tensor, hx: Any, lengths: Any
-) -> tuple[Tensor, Any] | None:
+def run_unchecked(module: Any, x: Tensor, hx: Any, lengths: Any) -> tuple[Tensor, Any] | None:
     """The usual eager call, which takes less time than checking it here would.
 
     The kernels check its shapes anyway. If anything is amiss it returns None, and `run_tensor` then
@@ -38,16 +42,18 @@ def run_unchecked(
     fields = vars(module)  # Reading a module's attributes is slow.
     state = () if hx is None else hx if type(hx) is tuple else (hx,)
     try:
-        spec, pick_weights = _describe(
-            _pick_options(fields), len(state), *fields["_flat_weights_names"]
+        spec, pick_weights, transposes = _describe(
+            _pick_options(fields), TIME_MAJOR in fields, len(state), *fields["_flat_weights_names"]
         )
-        inputs = x, *state, *pick_weights(fields["_parameters"])
-    except (KeyError, TypeError):  # A parametrization computes a weight, or an option is unusual.
+        weights = pick_weights(fields["_parameters"])
+        dtype, given = weights[0].dtype, len(state)
+    except (KeyError, TypeError, AttributeError):  # A weight is computed, or an option is unusual.
         return None
-    dtype, given = x.dtype, len(state)
     if spec is None or x.ndim != 3 or dtype not in _TYPES or not (x.is_cpu or x.is_cuda):
         return None
-    if inputs[1 + given].dtype is not dtype or (given == 2) is not (type(hx) is tuple):
+    if False in map(is_, weights, fields["_flat_weights"]) or updates_its_own_way(module):
+        return None
+    if x.dtype is not dtype or (given == 2) is not (type(hx) is tuple):
         return None
     if lengths is not None and type(lengths) is not Tensor:
         return None
@@ -55,21 +61,32 @@ def run_unchecked(
         if type(part) is not Tensor or part.dtype is not dtype:
             return None
     try:
-        outputs = run(spec, NO_STEPS if lengths is None else Steps(lengths), inputs)
+        outputs = fields.get(FROZEN, run_eagerly)(
+            spec,
+            NO_STEPS if lengths is None else Steps(lengths),
+            (x.transpose(0, 1) if transposes else x, *state, *weights),
+        )
     except ValueError as error:
         if not hasattr(error, "fault"):  # It is a signal handler's.
             raise
         return None
-    return outputs[0], outputs[1] if len(outputs) == 2 else (outputs[1], outputs[2])
+    except RuntimeError:
+        if all(weight is not None for weight in weights):
+            raise
+        return None
+    y = outputs[0].transpose(0, 1) if transposes else outputs[0]
+    return y, outputs[1] if len(outputs) == 2 else (outputs[1], outputs[2])
 
 
 @lru_cache(maxsize=256)
-def _describe(options: tuple[Any, ...], given_states: int, *names: str) -> tuple[Spec | None, Any]:
+def _describe(
+    options: tuple[Any, ...], time_major: bool, given_states: int, *names: str
+) -> tuple[Spec | None, Any, bool]:
     module = SimpleNamespace(**dict(zip(_OPTIONS, options, strict=True)))
-    spec = spec_for(module, module.batch_first, given_states)
+    spec = spec_for(module, module.batch_first and not time_major, given_states)
     needs_more = spec.dropout or spec.recurrent_dropout or spec.checkpoint
     is_usual = given_states in (0, CELLS[spec.kind].states) and not needs_more
-    return spec if is_usual else None, itemgetter(*names)
+    return spec if is_usual else None, itemgetter(*names), module.batch_first and time_major
 
 
 def run_tensor(
@@ -82,6 +99,11 @@ def run_tensor(
     mask = None if mask is None else as_tensor(mask, "mask", x.device)
     reset = None if reset is None else as_tensor(reset, "reset", x.device)
     state = () if hx is None else _read_state(module, hx, rank)
+    if rank == 3 and module.batch_first and TIME_MAJOR in vars(module):
+        mask, reset = (_time_major(*flags, x) for flags in ((mask, "mask"), (reset, "reset")))
+        x = x.transpose(0, 1)
+        y, *state = _run(module, run, x, state, x.shape[1], False, lengths, mask, reset, None)
+        return y.transpose(0, 1), _write_state(state)
     if rank == 3:
         batch_first = module.batch_first
         batch = x.shape[0 if batch_first else 1]
@@ -93,6 +115,12 @@ def run_tensor(
     state = [part[:, None] for part in state]
     y, *state = _run(module, run, x[:, None], state, 1, False, lengths, mask, reset, None)
     return y.squeeze(1), _write_state([part.squeeze(1) for part in state])
+
+
+def _time_major(flags: Tensor | None, name: str, x: Tensor) -> Tensor | None:
+    if flags is not None and flags.shape != x.shape[:2]:
+        raise ValueError(f"{name} has shape {list(flags.shape)}; expected {list(x.shape[:2])}")
+    return None if flags is None else flags.T
 
 
 def run_packed(module: Any, run: Run, packed: PackedSequence, hx: Any) -> tuple[Any, Any]:
@@ -121,7 +149,7 @@ def _run(
     batch_sizes: Tensor | None,
     order: Tensor | None = None,
 ) -> Tensors:
-    weights = weights_named(module, module._flat_weights_names)
+    weights = flat_weights(module)
     autocast = in_autocast()
     _check_input(module, x, weights[0], batch_sizes, autocast)
     if state:
@@ -174,7 +202,6 @@ def _check_input(
         or x.shape[-1] != module.input_size
         or (batch_sizes is not None and x.dim() != 2)
     ):
-        module._update_flat_weights()
         module.check_input(x, batch_sizes)  # It raises the error that torch.nn does.
     if x.device != weight.device:
         raise RuntimeError(f"input is on {x.device}; expected {weight.device}, as the weights are")

@@ -14,10 +14,11 @@ from torch.nn.utils.parametrize import is_parametrized
 from .._devices import backend_of
 from .._devices.arrays import outside_inference_mode
 from .._prepared import check_precision
-from . import _autograd
+from . import _autograd, _cells
 from ._accelerate import Model, accelerate, modules_of
-from ._call import Spec, Steps, Tensors, values_of
+from ._call import Spec, Steps, Tensors, flat_weights, spec_for, values_of
 from ._drop_in import DropIn, has_kernels
+from ._forward import FROZEN
 
 _version, _requires_grad = attrgetter("_version"), attrgetter("requires_grad")
 
@@ -36,7 +37,7 @@ def freeze(model: Model, precision: str | None = None) -> Model:
         for _, module in modules_of(frozen.eval()):
             if isinstance(module, DropIn):
                 _compute_parametrizations(module)
-                module._run_eagerly = own = Frozen()
+                setattr(module, FROZEN, own := Frozen())
                 own.prepare_from(module.requires_grad_(False))
         frozen.requires_grad_(False).zero_grad()
     return cast(Model, frozen)
@@ -75,8 +76,11 @@ class Frozen:
     def __reduce__(self) -> tuple[Any, ...]:
         return Frozen, ()
 
-    def prepare_from(self, module: DropIn) -> None:
-        spec, weights = module._spec_and_weights()
+    def prepare_from(self, module: nn.Module) -> None:
+        if isinstance(module, nn.RNNBase):
+            spec, weights = spec_for(module, False, 0), flat_weights(module)
+        else:
+            spec, weights = _cells.spec_and_weights(module, 0)
         if has_kernels(weights[0]) and not weights[0].is_meta:
             self.prepared(spec, weights)
 

@@ -17,6 +17,7 @@ from .._devices.arrays import device_of
 from .._dropout import Dropout
 from .._layers import CELLS
 from ._call import Spec, Steps, Tape, Tensors
+from ._internals import profiler
 
 _HALVES = {torch.float16, torch.bfloat16}
 _NOTHING = np.empty(0, np.float32)
@@ -32,6 +33,8 @@ def forward(
     backend: Any = backend_like(Tensor, dtype, device_of(x))
     if save and spec.checkpoint:
         backend = _Checkpointed(ChunkedBackend(backend, spec.checkpoint), spec)
+    if profiler._is_profiler_enabled:
+        backend = _Profiled(backend)
     dropout = None
     if seed is not None:
         dropout = Dropout(spec.dropout, spec.recurrent_dropout, seed.item() if x.is_cpu else seed)
@@ -78,6 +81,17 @@ def _backward(
         pairs = zip(gradients, inputs, strict=False)
         return [None if gradient is None else gradient.to(of.dtype) for gradient, of in pairs]
     return gradients
+
+
+class _Profiled:
+    """Shows a backend's passes in PyTorch's profiler."""
+
+    def __init__(self, backend: Any) -> None:
+        self._backend = backend
+
+    def __getattr__(self, name: str) -> Any:
+        label = "fastrnn.backward" if name == "backward" else "fastrnn.forward"
+        return torch.profiler.record_function(label)(getattr(self._backend, name))
 
 
 class _Checkpointed:

@@ -12,10 +12,11 @@ from .._chunks import read_checkpoint
 from .._dropout import read_probability
 from .._layers import describe
 from . import _autograd, _onnx
-from ._call import Spec, spec_for, weights_named
 from ._drop_in import DropIn, has_kernels, record_leaf, refuse_additions
-from ._forward import run_packed, run_tensor, run_unchecked
-from ._internals import is_plain_eager, let_compile_trace
+from ._forward import FROZEN, run_packed, run_tensor, run_unchecked
+from ._internals import is_plain_eager
+
+_ORIGINALS = {"RNN_TANH": nn.RNN, "RNN_RELU": nn.RNN, "GRU": nn.GRU, "LSTM": nn.LSTM}
 
 
 class Fused(DropIn, nn.RNNBase):  # type: ignore[misc]
@@ -26,9 +27,6 @@ class Fused(DropIn, nn.RNNBase):  # type: ignore[misc]
             `weight_hh`, with one mask for each sequence.
         checkpoint: Keeps states only every so many steps, and recomputes the rest in backward.
     """
-
-    recurrent_dropout: float = 0.0
-    checkpoint: int | None = None
 
     def __init__(
         self,
@@ -63,9 +61,9 @@ class Fused(DropIn, nn.RNNBase):  # type: ignore[misc]
                 two axes.
             reset: Shaped as `mask`: true where a new episode starts from a zero state.
         """
-        run = self._run_eagerly if (is_eager := is_plain_eager()) else _autograd.run
+        is_eager = is_plain_eager()
         is_usual = is_eager and type(input) is Tensor and mask is None and reset is None
-        if is_usual and (outcome := run_unchecked(self, run, input, hx, lengths)):
+        if is_usual and (outcome := run_unchecked(self, input, hx, lengths)):
             return outcome
         packed = isinstance(input, PackedSequence)
         x = input.data if packed else input
@@ -79,34 +77,29 @@ class Fused(DropIn, nn.RNNBase):  # type: ignore[misc]
         if packed and (lengths is not None or mask is not None or reset is not None):
             raise ValueError("input is a PackedSequence; lengths, mask and reset need padded input")
 
+        run = vars(self).get(FROZEN, _autograd.run_eagerly) if is_eager else _autograd.run
+        elsewhere = None if has_kernels(x) else f"{x.dtype} on {x.device}"
         tracing = torch.jit.is_tracing()
-        # The tracing ONNX exporter folds packing into the node that it makes of torch.nn's call.
-        may_be_onnx = not packed if tracing else torch.compiler.is_exporting()
-        if may_be_onnx and _onnx.is_exporting():
-            run, tracing = _onnx.run, False
-        if tracing or not has_kernels(x):
-            where = "TorchScript" if tracing else f"{x.dtype} on {x.device}"
+        if (tracing or torch.compiler.is_exporting()) and _onnx.is_exporting():
+            run = _onnx.run
+            if lacking := _onnx.what_it_lacks(self, packed, mask, reset):
+                elsewhere = f"ONNX's recurrent nodes have no {lacking}, so the export"
+        elif tracing:
+            elsewhere = "TorchScript"
+        if elsewhere:
             dropout = (self.training and self.recurrent_dropout) or None
             refuse_additions(
-                where, lengths=lengths, mask=mask, reset=reset, recurrent_dropout=dropout
+                elsewhere, lengths=lengths, mask=mask, reset=reset, recurrent_dropout=dropout
             )
-            outcome = super().forward(input, hx)
+            outcome = _ORIGINALS[self.mode].forward(self, input, hx)
         elif packed:
             outcome = run_packed(self, run, input, hx)
         else:
             outcome = run_tensor(self, run, x, hx, lengths, mask, reset)
         return outcome
 
-    def _spec_and_weights(self) -> tuple[Spec, list[Tensor]]:
-        return spec_for(self, self.batch_first, 0), weights_named(self, self._flat_weights_names)
-
     def flatten_parameters(self) -> None:
         """Does nothing: the kernels read each weight where it is."""
-
-    def extra_repr(self) -> str:
-        options = {"recurrent_dropout": self.recurrent_dropout, "checkpoint": self.checkpoint}
-        added = [f"{name}={value}" for name, value in options.items() if value]
-        return ", ".join([super().extra_repr(), *added])
 
 
 class RNN(Fused, nn.RNN):  # type: ignore[misc]
@@ -128,4 +121,3 @@ class LSTM(Fused, nn.LSTM):  # type: ignore[misc]
 
 
 RNN.__module__ = GRU.__module__ = LSTM.__module__ = __package__  # The name that pickles record.
-let_compile_trace(Fused)

@@ -23,14 +23,26 @@ _NODES = {
 }
 
 
-@torch.compiler.assume_constant_result  # type: ignore[untyped-decorator]
 def is_exporting() -> bool:
-    """Left to trace PyTorch's function, Dynamo would always answer no."""
+    """Dynamo calls this rather than tracing it, or the answer would always be no."""
     return bool(torch.onnx.is_in_onnx_export())
 
 
+def what_it_lacks(module: Any, is_packed: bool, mask: Any, reset: Any) -> str | None:
+    """Something in a call that the standard nodes have no place for."""
+    if module.proj_size:  # PyTorch's own export fails too, or writes an invalid file.
+        raise NotImplementedError("ONNX's recurrent nodes have no proj_size")
+    used = {
+        "mask": mask is not None,
+        "reset": reset is not None,
+        "PackedSequence": is_packed,
+        "dropout": module.training
+        and (module.recurrent_dropout or (module.dropout and module.num_layers > 1)),
+    }
+    return next((name for name, is_used in used.items() if is_used), None)
+
+
 def run(spec: Spec, steps: Steps, inputs: Tensors) -> Tensors:
-    _refuse_what_onnx_lacks(spec, steps)
     x, initial, weights = spec.split(inputs)
     weights = [weight if weight.dtype == x.dtype else weight.to(x.dtype) for weight in weights]
     x = x.transpose(0, 1) if spec.batch_first else x
@@ -46,19 +58,6 @@ def run(spec: Spec, steps: Steps, inputs: Tensors) -> Tensors:
         finals.append(final)
     y = x.transpose(0, 1) if spec.batch_first else x
     return [y, *map(torch.cat, zip(*finals, strict=True))]
-
-
-def _refuse_what_onnx_lacks(spec: Spec, steps: Steps) -> None:
-    used = {
-        "mask": steps.mask is not None,
-        "reset": steps.reset is not None,
-        "proj_size": spec.projected,
-        "PackedSequence; pass lengths=": steps.batch_sizes is not None,
-    }
-    for name in filter(used.get, used):
-        raise NotImplementedError(f"ONNX's recurrent nodes have no {name}")
-    if steps.seed is not None:
-        raise NotImplementedError("ONNX's recurrent nodes have no dropout; call model.eval() first")
 
 
 def _node(
