@@ -12,8 +12,7 @@ from torch import Tensor
 
 from .._call import Backend, States
 from .._chunks import ChunkedBackend
-from .._devices import backend_like
-from .._devices.arrays import device_of
+from .._devices import arrays, backend_like
 from .._dropout import Dropout
 from .._layers import CELLS
 from ._call import Spec, Steps, Tape, Tensors
@@ -30,7 +29,7 @@ def forward(
     x, first_weight = inputs[0], 1 + spec.given_states
     lengths, mask, reset, batch_sizes, seed = steps
     dtype = x.dtype
-    backend: Any = backend_like(Tensor, dtype, device_of(x))
+    backend: Any = backend_like(Tensor, dtype, arrays.device_of(x))
     if save and spec.checkpoint:
         backend = _Checkpointed(ChunkedBackend(backend, spec.checkpoint), spec)
     if profiler._is_profiler_enabled:

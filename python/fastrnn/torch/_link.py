@@ -51,9 +51,10 @@ class Link:
     def reduce_module(self, protocol: int) -> tuple[Any, ...]:
         """Each copy gets a link of its own, even a shallow one."""
         module = self.module()
-        make, arguments, state, *rest = *module.__class__.__reduce_ex__(module, protocol), None
+        make, arguments, *rest = module.__class__.__reduce_ex__(module, protocol)
+        state = rest.pop(0) if rest else None
         state = _without_methods({**state}) if isinstance(state, dict) else state
-        return _linked, (self.drop_in, make, arguments), state, *rest[:-1]
+        return _linked, (self.drop_in, make, arguments), state, *rest
 
     def _replicate_for_data_parallel(self) -> Any:
         module = self.module()
