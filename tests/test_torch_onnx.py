@@ -71,6 +71,17 @@ def test_a_module_can_be_exported_alone(dynamo, tmp_path):
     assert_same([*map(torch.from_numpy, outputs)], ours(x))
 
 
+@pytest.mark.parametrize("kind", ["tanh", "lstm"])
+def test_an_exported_program_can_be_exported_further(kind, tmp_path):
+    ours, theirs = twins(kind, 3, 4, 2, bidirectional=True, batch_first=True)
+    axes = [{0: torch.export.Dim("B"), 1: torch.export.Dim("T")}]
+    program = torch.export.export(ours.eval(), (torch.randn(5, 2, 3),), dynamic_shapes=axes)
+    torch.onnx.export(program, f=tmp_path / "model.onnx", input_names=["x"], verbose=False)
+    x = torch.randn(3, 9, 3)
+    outputs = onnxruntime.InferenceSession(tmp_path / "model.onnx").run(None, {"x": x.numpy()})
+    assert_same([*map(torch.from_numpy, outputs)], tensors(theirs(x)))
+
+
 class Packing(Tagger):
     def forward(self, x, hx, lengths):
         y, state = self.rnn(pack_padded_sequence(x, lengths), hx)

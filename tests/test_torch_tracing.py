@@ -9,6 +9,7 @@ pytest.importorskip("torch")
 
 import torch
 from torch import nn
+from torch.autograd import forward_ad
 from torch.export import Dim
 from torch.fx.experimental.proxy_tensor import make_fx
 from torch.nn.utils import parametrizations
@@ -120,15 +121,29 @@ def test_compiling_per_sample_gradients():
     assert_same([*compiled(each)(*given).values()], [*each(*given).values()])
 
 
-def test_forward_mode_compiles_and_an_exported_program_refuses_it():
+def test_forward_mode_compiles():
     ours, x = twins("tanh", 3, 4)[0].requires_grad_(False), torch.randn(2, 3)
 
     def tangents(module):
         return torch.func.jvp(module, (x,), (x,))[1]
 
     assert_same(compiled(tangents)(ours), tangents(ours))
-    with pytest.raises(NotImplementedError, match="no forward mode"):
-        tangents(torch.export.export(ours, (x,)).module())
+
+
+@pytest.mark.parametrize("trains", [False, True])
+def test_an_exported_program_takes_transforms(trains):
+    ours, theirs = (module.requires_grad_(trains) for module in twins("gru", 3, 4))
+    x = torch.randn(5, 2, 3)
+    program = torch.export.export(ours, (x,)).module()
+
+    for transformed in (
+        lambda module: torch.func.jvp(module, (x,), (x,)),
+        lambda module: torch.func.grad(lambda x: loss_of(module(x)))(x),
+    ):
+        assert_same(transformed(program), transformed(theirs))
+    assert_same(torch.func.vmap(program)(torch.stack([x, -x]))[0][1], theirs(-x)[0])
+    with forward_ad.dual_level(), pytest.raises(NotImplementedError, match="forward mode"):
+        program(forward_ad.make_dual(x, x))
 
 
 def test_torch_nn_is_compiled_as_before():

@@ -12,6 +12,7 @@ from .._chunks import read_checkpoint
 from .._dropout import read_probability
 from .._layers import describe
 from . import _autograd, _onnx
+from ._call import spec_for
 from ._drop_in import DropIn, has_kernels, record_leaf, refuse_additions
 from ._forward import FROZEN, run_packed, run_tensor, run_unchecked
 from ._internals import is_plain_eager
@@ -82,7 +83,7 @@ class Fused(DropIn, nn.RNNBase):  # type: ignore[misc]
         tracing = torch.jit.is_tracing()
         if (tracing or torch.compiler.is_exporting()) and _onnx.is_exporting():
             run = _onnx.run
-            if lacking := _onnx.what_it_lacks(self, packed, mask, reset):
+            if lacking := _onnx.what_it_lacks(spec_for(self, False, 0), packed, mask, reset):
                 elsewhere = f"ONNX's recurrent nodes have no {lacking}, so the export"
         elif tracing:
             elsewhere = "TorchScript"

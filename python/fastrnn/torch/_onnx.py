@@ -28,16 +28,15 @@ def is_exporting() -> bool:
     return bool(torch.onnx.is_in_onnx_export())
 
 
-def what_it_lacks(module: Any, is_packed: bool, mask: Any, reset: Any) -> str | None:
+def what_it_lacks(spec: Spec, is_packed: bool, mask: Any, reset: Any) -> str | None:
     """Something in a call that the standard nodes have no place for."""
-    if module.proj_size:  # PyTorch's own export fails too, or writes an invalid file.
+    if spec.projected:  # PyTorch's own export fails too, or writes an invalid file.
         raise NotImplementedError("ONNX's recurrent nodes have no proj_size")
     used = {
         "mask": mask is not None,
         "reset": reset is not None,
         "PackedSequence": is_packed,
-        "dropout": module.training
-        and (module.recurrent_dropout or (module.dropout and module.num_layers > 1)),
+        "dropout": spec.dropout or spec.recurrent_dropout,
     }
     return next((name for name, is_used in used.items() if is_used), None)
 

@@ -29,7 +29,7 @@ def read_call(fields: Sequence[Any]) -> tuple[Spec, Steps]:
 def _forward(inputs: Tensors, save: bool, *fields: Any) -> list[Tensor]:
     """The outputs, and then the handle."""
     if expects_tangents():  # PyTorch would take them to be zero.
-        raise NotImplementedError("a traced graph of fastrnn has no forward mode; use the module")
+        raise NotImplementedError("for forward mode on a traced graph, use torch.func.jvp")
     outputs, tape = _kernels.forward(*read_call(fields), inputs, save)
     handle = _kernels.handle_for(tape, like=inputs[0])
     return [*(output.contiguous() for output in outputs), handle]
