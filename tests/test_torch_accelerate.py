@@ -18,9 +18,10 @@ from torch.nn.utils.rnn import pack_padded_sequence
 import fastrnn
 import fastrnn.torch
 from fastrnn.torch import accelerate, restore
-from torch_problems import assert_same, results, tensors
+from problems import TORCH_KINDS, torch_module
+from torch_problems import assert_same, draw_state, quiet, results, tensors
 
-pytestmark = pytest.mark.filterwarnings("error::UserWarning", "ignore:(?s).*deprecated")
+pytestmark = [pytest.mark.filterwarnings("error::UserWarning", "ignore:(?s).*deprecated"), quiet]
 X = torch.randn(5, 2, 3, generator=torch.Generator().manual_seed(0))
 CLASSES = [nn.RNN, nn.GRU, nn.LSTM, nn.RNNCell, nn.GRUCell, nn.LSTMCell]
 
@@ -235,6 +236,18 @@ def test_it_exports(strict):
 def test_a_batch_first_result_lies_in_memory_as_before(lengths):
     ours, theirs = pair(lambda: nn.GRU(3, 4, batch_first=True))
     assert ours(X, lengths=lengths)[0].stride() == theirs(X)[0].stride()
+
+
+@pytest.mark.parametrize("packed", [False, True])
+@pytest.mark.parametrize("options", [{}, {"bidirectional": True, "bias": False}])
+@pytest.mark.parametrize("kind", TORCH_KINDS)
+def test_dropout_draws_the_same_masks(kind, options, packed):
+    options = {"dropout": 0.4, "batch_first": True, **options}
+    ours, theirs = pair(lambda: torch_module(torch, kind, 3, 4, 3, **options))
+    x = pack_padded_sequence(X, [1, 2, 2, 1, 2], True, False) if packed else X
+    hx = draw_state(ours, 5)
+    assert_same(*([results(module, x, hx), torch.rand(3)] for module in (ours, theirs)))
+    assert runs_on_the_kernels(ours)
 
 
 @pytest.mark.parametrize("kind", CLASSES[1:])

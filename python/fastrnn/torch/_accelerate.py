@@ -16,7 +16,7 @@ from torch import nn
 from .._layers import describe
 from ._cells import GRUCell, LSTMCell, RNNCell
 from ._drop_in import ADDED, DropIn, become_linked
-from ._forward import FROZEN, TIME_MAJOR
+from ._forward import FROZEN, ACCELERATED
 from ._link import drop_in_linked_to, link, overriders, unlink
 from ._modules import GRU, LSTM, RNN
 
@@ -51,7 +51,7 @@ def accelerate(model: Model) -> Model:
             continue
         link(module, drop_in)
         if isinstance(module, nn.RNNBase):
-            vars(module).update({"recurrent_dropout": 0.0, "checkpoint": None, TIME_MAJOR: True})
+            vars(module).update({"recurrent_dropout": 0.0, "checkpoint": None, ACCELERATED: True})
     return model
 
 
@@ -66,7 +66,7 @@ def restore(model: Model) -> Model:
         unlink(module)
         vars(module).pop(FROZEN, None)
         if isinstance(module, nn.RNNBase):
-            for name in *ADDED, TIME_MAJOR:
+            for name in *ADDED, ACCELERATED:
                 vars(module).pop(name, None)
             module.flatten_parameters()
     return model

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from functools import lru_cache
+from functools import lru_cache, partial
 from operator import is_, itemgetter
 from types import SimpleNamespace
 from typing import Any
@@ -13,16 +13,16 @@ from torch import Tensor
 from torch.nn.utils.rnn import PackedSequence
 
 from .._devices.host_arrays import to_numpy
-from .._layers import CELLS, describe
+from .._layers import CELLS, WEIGHTS, describe
 from ._autocast import run_autocast
 from ._autograd import run_eagerly
 from ._call import NO_STEPS, Run, Spec, Steps, Tensors, flat_weights, spec_for, updates_its_own_way
 from ._internals import in_autocast
 
 FROZEN = "_fastrnn_frozen"  # The attribute in which `freeze` gives a module a `Run` of its own.
-# An accelerated module has this attribute. With `batch_first`, its y lies in memory as torch.nn's
-# does, since `view` and the masks of a later dropout depend on that.
-TIME_MAJOR = "_fastrnn_time_major"
+# A module with this attribute follows torch.nn where a drop-in need not: in how y lies in memory,
+# on which `view` and the masks of a later dropout depend, and in the masks of its own dropout.
+ACCELERATED = "_fastrnn_accelerated"
 
 _SEEDS = 2**63 - 1
 _OPTIONS = (
@@ -43,7 +43,7 @@ def run_unchecked(module: Any, x: Tensor, hx: Any, lengths: Any) -> tuple[Tensor
     state = () if hx is None else hx if type(hx) is tuple else (hx,)
     try:
         spec, pick_weights, transposes = _describe(
-            _pick_options(fields), TIME_MAJOR in fields, len(state), *fields["_flat_weights_names"]
+            _pick_options(fields), ACCELERATED in fields, len(state), *fields["_flat_weights_names"]
         )
         weights = pick_weights(fields["_parameters"])
         dtype, given = weights[0].dtype, len(state)
@@ -99,7 +99,7 @@ def run_tensor(
     mask = None if mask is None else as_tensor(mask, "mask", x.device)
     reset = None if reset is None else as_tensor(reset, "reset", x.device)
     state = () if hx is None else _read_state(module, hx, rank)
-    if rank == 3 and module.batch_first and TIME_MAJOR in vars(module):
+    if rank == 3 and module.batch_first and ACCELERATED in vars(module):
         mask, reset = (_time_major(*flags, x) for flags in ((mask, "mask"), (reset, "reset")))
         x = x.transpose(0, 1)
         y, *state = _run(module, run, x, state, x.shape[1], False, lengths, mask, reset, None)
@@ -158,12 +158,27 @@ def _run(
             state = [part.index_select(1, order) for part in state]
 
     spec, inputs = spec_for(module, batch_first, len(state)), [x, *state, *weights]
+    draws_its_own = spec.recurrent_dropout or spec.checkpoint or not x.is_cpu
+    if spec.dropout and ACCELERATED in vars(module) and not draws_its_own:
+        run, spec = partial(_run_by_levels, run, spec.dropout), spec._replace(dropout=0.0)
     # A tensor from PyTorch's generator, so that a CUDA graph draws new masks at each replay.
     drops = spec.dropout or spec.recurrent_dropout
     seed = torch.randint(_SEEDS, (1,), device=x.device) if drops else None
     is_plain = lengths is mask is reset is batch_sizes is seed is None
     steps = NO_STEPS if is_plain else Steps(lengths, mask, reset, batch_sizes, seed)
     return run_autocast(run, spec, steps, inputs) if autocast else run(spec, steps, inputs)
+
+
+def _run_by_levels(run: Run, dropout: float, spec: Spec, steps: Steps, inputs: Tensors) -> Tensors:
+    """With PyTorch's dropout between them, so that a seeded run draws what it drew before."""
+    x, state, weights = spec.split(inputs)
+    levels, directions, finals = spec.levels(weights), 1 + spec.bidirectional, []
+    for index, records in enumerate(levels):
+        x = torch.dropout(x, dropout, True) if index else x
+        own = [part[index * directions : (index + 1) * directions] for part in state]
+        x, *final = run(spec, steps, [x, *own, *spec.flatten([each[WEIGHTS] for each in records])])
+        finals.append(final)
+    return [x, *map(torch.cat, zip(*finals, strict=True))]
 
 
 def as_tensor(value: Any, name: str, device: Any) -> Tensor:
