@@ -8,7 +8,7 @@ from collections.abc import Callable, Iterable, Iterator
 from importlib import import_module, util
 from typing import TypeVar
 
-from .. import get_num_threads, set_num_threads
+from .. import _native, set_num_threads
 from .._commands.info import describe_setup, print_setup
 from .._commands.options import UsageError
 from .._devices import cuda
@@ -80,7 +80,7 @@ def _set_up(
     arguments: argparse.Namespace, names: list[str], uses_tensors: bool, header: str
 ) -> dict[str, str]:
     """Gives every library the same threads, and says what will run."""
-    threads = arguments.threads or get_num_threads()
+    threads = arguments.threads or _native.usable_threads()
     if threads > (cores := os.cpu_count() or 1):
         raise UsageError(f"cannot time {threads} threads on {cores} cores; pass a lower --threads")
     set_num_threads(threads)

@@ -29,14 +29,14 @@ def isa(request):
 
 @pytest.fixture
 def force():
-    """Takes choices away from the planner until the test ends."""
+    """Takes choices away from the planner until the test ends. Threads may outnumber the cores."""
     usual = _devices.settings[HOST]
 
     def apply(threads=None, **choices):
         if "teams" in choices:
             threads = choices["teams"] * choices["members"]
         fastrnn.set_num_threads(threads)
-        _devices.configure(HOST, _native.Settings(**choices))
+        _devices.configure(HOST, _native.Settings(threads=threads, **choices))
 
     yield apply
     fastrnn.set_num_threads(None)

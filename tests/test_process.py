@@ -1,6 +1,7 @@
 """Living in a process: threads, forks, the environment and the floating-point mode."""
 
 import os
+import sys
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
@@ -10,6 +11,7 @@ from threadpoolctl import threadpool_limits
 
 import fastrnn
 from fastrnn import Elman
+from fastrnn._devices.cgroups import core_quota
 from problems import assert_identical, make_problem, mixed_stack, run_python
 
 PARALLEL_CHECK = """
@@ -50,6 +52,71 @@ def test_environment_variables():
     assert "instruction set: baseline\n" in printed
     with pytest.raises(AssertionError, match="FASTRNN_ISA is 'mmx'; this processor runs baseline"):
         run_python(script, env=environment(FASTRNN_ISA="mmx"))
+
+
+STARTED_THREADS = """
+import os, numpy as np, fastrnn
+
+def started_threads():
+    before = set(os.listdir("/proc/self/task"))
+    fastrnn.forward(np.ones((50, 64, 64)), fastrnn.GRU.random(64, 64))
+    return len(set(os.listdir("/proc/self/task")) - before)
+"""
+MANY = {"OMP_NUM_THREADS": "16", "OPENBLAS_NUM_THREADS": "1"}
+on_linux = pytest.mark.skipif(sys.platform != "linux", reason="it needs /proc")
+
+
+@on_linux
+@pytest.mark.parametrize("cores", [1, 2])
+@pytest.mark.parametrize("limit", ["os.sched_setaffinity(0, first)", "set_core_quota(len(first))"])
+def test_no_more_threads_start_than_can_run(limit, cores):
+    script = f"""
+from fastrnn._native import set_core_quota
+first = sorted(os.sched_getaffinity(0))[:{cores}]
+{limit}
+assert started_threads() == len(first) - 1
+"""
+    run_python(STARTED_THREADS + script, env=environment(**MANY))
+
+
+@on_linux
+def test_another_python_thread_follows_pytorch(torch):
+    script = """
+import torch
+from concurrent.futures import ThreadPoolExecutor
+torch.set_num_threads(1)
+assert ThreadPoolExecutor(1).submit(started_threads).result() == 0
+assert ThreadPoolExecutor(1).submit(fastrnn.get_num_threads).result() == 1
+"""
+    run_python(STARTED_THREADS + script, env=environment(**MANY))
+
+
+VERSION_1 = "30 25 0:26 /docker/a1 /sys/fs/cgroup/cpu rw shared:9 - cgroup cgroup rw,cpu,cpuacct"
+VERSION_2 = "30 25 0:26 / /sys/fs/cgroup rw - cgroup2 cgroup2 rw"
+PERIOD_1 = {"cpu/cpu.cfs_period_us": "100000\n"}
+
+
+@pytest.mark.parametrize(
+    ("membership", "mount", "files", "cores"),
+    [
+        ("0::/", VERSION_2, {"cpu.max": "150000 100000\n"}, 2),
+        ("0::/", VERSION_2, {"cpu.max": "max 100000\n"}, None),
+        ("0::/a/b:c", VERSION_2, {"a/cpu.max": "3000 1000", "a/b:c/cpu.max": "8000 1000"}, 3),
+        ("3:cpu,cpuacct:/docker/a1", VERSION_1, {"cpu/cpu.cfs_quota_us": "50000\n", **PERIOD_1}, 1),
+        ("3:cpu,cpuacct:/docker/a1", VERSION_1, {"cpu/cpu.cfs_quota_us": "-1\n", **PERIOD_1}, None),
+    ],
+)
+def test_the_quota_is_read_from_the_cgroups(tmp_path, membership, mount, files, cores):
+    assert core_quota(tmp_path) is None
+    files = {f"sys/fs/cgroup/{name}": text for name, text in files.items()}
+    for name, text in {
+        "proc/self/cgroup": membership,
+        "proc/self/mountinfo": mount,
+        **files,
+    }.items():
+        (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
+        (tmp_path / name).write_text(text)
+    assert core_quota(tmp_path) == cores
 
 
 def test_a_program_can_catch_a_bad_instruction_set_and_keeps_its_tracebacks():

@@ -13,12 +13,14 @@ constexpr int kMostThreads = 4096;
 
 using CpuBackend = Backend<Cpu, CpuHost>;
 
-Cpu make_settings(std::optional<Isa> isa, std::optional<Index> l2_bytes, std::optional<int> teams,
-                  std::optional<int> members, std::optional<Index> group_size,
-                  std::optional<Index> block_rows, std::optional<bool> pack,
-                  std::optional<bool> prefetch, std::optional<bool> pipeline) {
+Cpu make_settings(std::optional<Isa> isa, std::optional<Index> l2_bytes, std::optional<int> threads,
+                  std::optional<int> teams, std::optional<int> members,
+                  std::optional<Index> group_size, std::optional<Index> block_rows,
+                  std::optional<bool> pack, std::optional<bool> prefetch,
+                  std::optional<bool> pipeline) {
   const Isa widest = supported_isas().back();
   require(isa.value_or(widest) >= Isa::baseline && isa.value_or(widest) <= widest, "isa");
+  require(threads.value_or(1) > 0 && threads.value_or(1) <= kMostThreads, "threads");
   require(teams.value_or(1) > 0 && members.value_or(1) > 0 &&
               Index{teams.value_or(1)} * members.value_or(1) <= kMostThreads,
           "teams or members");
@@ -26,7 +28,7 @@ Cpu make_settings(std::optional<Isa> isa, std::optional<Index> l2_bytes, std::op
   require(l2_bytes.value_or(1) > 0 && l2_bytes.value_or(1) <= Index{1} << 48, "l2_bytes");
   return {widest,
           l2_bytes.value_or(l2_cache_bytes()),
-          {isa, teams, members, group_size, block_rows, pack, prefetch, pipeline}};
+          {isa, threads, teams, members, group_size, block_rows, pack, prefetch, pipeline}};
 }
 
 void bind_plan(py::module_& module) {
@@ -39,9 +41,9 @@ void bind_plan(py::module_& module) {
 
   const auto unset = [](const char* name) { return py::arg(name) = py::none(); };
   bind_class<Cpu>(module, "Settings")
-      .def(py::init(&make_settings), py::kw_only(), unset("isa"), unset("l2_bytes"), unset("teams"),
-           unset("members"), unset("group_size"), unset("block_rows"), unset("pack"),
-           unset("prefetch"), unset("pipeline"))
+      .def(py::init(&make_settings), py::kw_only(), unset("isa"), unset("l2_bytes"),
+           unset("threads"), unset("teams"), unset("members"), unset("group_size"),
+           unset("block_rows"), unset("pack"), unset("prefetch"), unset("pipeline"))
       .def_property_readonly("isa", [](const Cpu& self) { return self.allowed_isa(); });
 
   bind_class<Plan>(module, "Plan")
@@ -112,7 +114,9 @@ void bind_calls(py::module_& module) {
              Reader reader(self.library);
              Arguments arguments{.save = save};
              const auto model = self.read_model(reader, reader.arguments(tuple, arguments));
-             return self.device.plan(*model, arguments, threads).plan;
+             Cpu device = self.device;
+             device.overrides.threads = threads;
+             return device.plan(*model, arguments).plan;
            })
       .def("defer",
            [](const CpuBackend& self, py::handle weights, py::handle wanted) {
@@ -175,12 +179,12 @@ void bind_halves(py::module_& module) {
 
 void bind_limits(py::module_& module) {
   module.def("peak_flops", [](const Cpu& settings) {
-    return kernels<float>(settings.allowed_isa()).peak_flops(thread_limit());
+    return kernels<float>(settings.allowed_isa()).peak_flops(usable_threads());
   });
   module.def("cache_rate", [](const Cpu& settings, Index bytes) {
     require(bytes > 0, "bytes");
     return kernels<float>(settings.allowed_isa())
-        .cache_rate(thread_limit(), checked_size(bytes, 1));
+        .cache_rate(usable_threads(), checked_size(bytes, 1));
   });
 }
 
@@ -194,7 +198,10 @@ PYBIND11_MODULE(_native, module) {
   bind_limits(module);
   module.def("empty_bytes", empty_bytes);
   module.attr("MOST_THREADS") = kMostThreads;
-  module.def("thread_limit", thread_limit);
+  module.def("thread_limit", [] { return PyTorch::apply_thread_count(), thread_limit(); });
+  module.def("usable_threads", [] { return PyTorch::apply_thread_count(), usable_threads(); });
+  module.def("set_core_quota",
+             [](int cores) { require(cores > 0, "cores"), set_core_quota(cores); });
   module.def("set_thread_limit", [](int threads) {
     require(threads >= 0 && threads <= kMostThreads, "threads");
     set_thread_limit(threads);

@@ -59,7 +59,7 @@ inline std::pair<py::object, const Buffer*> new_array(Type type, const Sizes& sh
 
 class CpuHost final : public PythonHost<Host> {
  public:
-  using PythonHost::PythonHost;
+  explicit CpuHost(const Library& library) : PythonHost(library) { PyTorch::apply_thread_count(); }
 
   Array allocate(Type type, const Sizes& shape) override {
     Index bytes = bytes_of(type);

@@ -17,6 +17,17 @@ class PyTorch {
     return torch && (type.is(torch->tensor_) || type.is(torch->parameter_)) ? torch : nullptr;
   }
 
+  // OpenMP keeps a thread count for each thread. PyTorch hands its own to a thread only when that
+  // thread first asks for it or runs an operation.
+  static void apply_thread_count() {
+    thread_local bool is_applied = false;
+    static PyObject* const name = PyUnicode_InternFromString("torch");
+    PyObject* const torch = is_applied ? nullptr : PyDict_GetItem(PyImport_GetModuleDict(), name);
+    if (!torch || !py::hasattr(torch, "get_num_threads")) return;
+    py::handle(torch).attr("get_num_threads")();
+    is_applied = true;
+  }
+
   // Returns whether the tensor has strided memory. `view` is valid until the tensor changes.
   bool describe(py::handle tensor, DlTensor& view) const {
     if (exchange_->describe(tensor.ptr(), &view) == 0) return true;

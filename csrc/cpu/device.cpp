@@ -14,11 +14,11 @@ double packing_cycles(const Model& model) {
 
 }  // namespace
 
-Job Cpu::plan(const Model& model, const Arguments& arguments, int threads) const {
+Job Cpu::plan(const Model& model, const Arguments& arguments) const {
   Job job(model, arguments);
   const auto prepared = model.packed ? std::optional(isa_of(model)) : std::nullopt;
   job.plan = make_plan(job.network, job.schedule, bytes_of(model.type), job.save, prepared,
-                       {isa, threads, l2_bytes}, overrides);
+                       {isa, usable_threads, l2_bytes}, overrides);
   job.schedule.deal(job.plan.teams, job.plan.group_size);
   return job;
 }

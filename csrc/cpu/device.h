@@ -25,7 +25,7 @@ struct Cpu {
 
   Isa allowed_isa() const { return overrides.isa.value_or(isa); }
 
-  Job plan(const Model& model, const Arguments& arguments, int threads = thread_limit()) const;
+  Job plan(const Model& model, const Arguments& arguments) const;
 
   template <class T>
   void forward(Job& job, ForwardCall<T> call, const Arguments&, Host& host) const {

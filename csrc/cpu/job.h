@@ -30,7 +30,7 @@ void run_lasting(double cycles, Host& host, Work work) {
 template <class Body>
 void run_in_shares(double shares, Host& host, Body body) {
   constexpr double kCyclesPerShare = 50'000;
-  const int threads = shares < 2 ? 1 : std::min<double>(shares, thread_limit());
+  const int threads = shares < 2 ? 1 : std::min<double>(shares, usable_threads());
   run_lasting(shares * kCyclesPerShare / threads, host,
               [&] { run_in_teams(1, threads, std::ref(body)); });
 }

@@ -49,9 +49,10 @@ class Stream {
 
  private:
   void plan() {
-    job_.emplace(cpu_.plan(*model_, arguments_, threads_ = thread_limit()));
-    job_->interruptible =
-        false;  // Stopped halfway, a step would leave some layers ahead of others.
+    threads_ = thread_limit();
+    job_.emplace(cpu_.plan(*model_, arguments_));
+    // Stopped halfway, a step would leave some layers ahead of others.
+    job_->interruptible = false;
   }
 
   Cpu cpu_;

@@ -4,23 +4,51 @@
 
 #include <algorithm>
 #include <atomic>
+#include <condition_variable>
 #include <cstdint>
 #include <functional>
+#include <mutex>
 
 #include "core/views.h"
 
 namespace fastrnn {
 
-// How many threads a call may use: OpenMP's setting, unless `set_thread_limit` has overridden it.
+// The most threads that a call may use: OpenMP's setting, unless `set_thread_limit` overrides it.
 int thread_limit();
 
 // Zero hands the choice back to OpenMP.
 void set_thread_limit(int threads);
 
+// The limit, or fewer if the affinity mask or the quota lets fewer run at once. It asks the system.
+int usable_threads();
+
+// The cores' worth of time that the process is allowed.
+void set_core_quota(int cores);
+
 // Asked now and then, on the calling thread, whether to abandon the work. It may be empty.
 using Interrupted = std::function<bool()>;
 
 class Watch;
+
+// Where threads sleep once they have waited too long for another, which may need their core.
+class Sleepers {
+ public:
+  // Without a fence this can miss a thread that is just lying down, so sleeps are short.
+  void wake() {
+    if (count_.load(std::memory_order_relaxed) > 0) [[unlikely]]
+      wake_all();
+  }
+
+  // Returns when `counter` has reached `least`, or after a millisecond.
+  void sleep(const std::atomic<std::uint64_t>& counter, std::uint64_t least);
+
+ private:
+  void wake_all();
+
+  alignas(128) std::atomic<int> count_{0};
+  std::mutex mutex_;
+  std::condition_variable woken_;
+};
 
 // One thread's place among threads that wait for each other.
 class Team {
@@ -30,11 +58,11 @@ class Team {
     std::atomic<std::uint64_t> count{0};
   };
 
-  Team(Counter* arrivals, int member, int members, int patience, Watch* watch)
+  Team(Counter* arrivals, int member, int members, Sleepers* sleepers, Watch* watch)
       : arrivals_(arrivals),
         member_(member),
         members_(members),
-        patience_(patience),
+        sleepers_(sleepers),
         watch_(watch) {}
 
   int member() const { return member_; }
@@ -42,7 +70,7 @@ class Team {
   std::uint64_t meetings() const { return meetings_; }
 
   // This thread as a team of one.
-  Team alone() const { return {nullptr, 0, 1, patience_, watch_}; }
+  Team alone() const { return {nullptr, 0, 1, sleepers_, watch_}; }
 
   // A member's part of [0, count), cut at the nearest multiples of `unit`.
   Range share_of(int member, Index count, Index unit) const {
@@ -59,7 +87,7 @@ class Team {
   // A meeting has two halves, so that a member can do other work between them. When `wait` returns,
   // every member has arrived, and what they wrote before that is visible.
   void arrive() {
-    if (members_ > 1) arrivals_[member_].count.store(++meetings_, std::memory_order_release);
+    if (members_ > 1) advance(arrivals_[member_], ++meetings_);
   }
   void wait() const {
     for (int other = 0; other < members_; ++other) {
@@ -68,6 +96,10 @@ class Team {
   }
   void meet() { arrive(), wait(); }
 
+  void advance(Counter& counter, std::uint64_t count) const {
+    counter.count.store(count, std::memory_order_release);
+    sleepers_->wake();
+  }
   void wait_for(const Counter& counter, std::uint64_t least) const;
 
   // Once this is true, meetings wait for nobody and results are rubbish.
@@ -82,7 +114,7 @@ class Team {
 
   Counter* arrivals_;
   int member_, members_;
-  int patience_;  // How often to spin before offering the core to other threads.
+  Sleepers* sleepers_;
   Watch* watch_;
   std::uint64_t meetings_ = 0;
 };

@@ -40,7 +40,7 @@ class Pipeline {
     if (progress_) threads_.wait_for(progress_[layer], blocks_ - 1);
   }
   void end_turn(Index layer) const {
-    if (progress_) progress_[layer].count.store(blocks_, std::memory_order_release);
+    if (progress_) threads_.advance(progress_[layer], blocks_);
   }
 
  private:

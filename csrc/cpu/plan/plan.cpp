@@ -101,9 +101,10 @@ Plan make_plan(const Network& network, const Schedule& schedule, Index element_b
                         .prepared = prepared.has_value()};
   double cycles = model.cycles({});
   if (CostModel::repays_threads(cycles)) {
+    const int threads = overrides.threads ? *overrides.threads : machine.threads();
     const Index replicas =
-        training ? affordable_replicas(network, schedule.rows(), element_bytes) : machine.threads;
-    static_cast<Split&>(plan) = split_threads(model, cycles, machine.threads, replicas);
+        training ? affordable_replicas(network, schedule.rows(), element_bytes) : threads;
+    static_cast<Split&>(plan) = split_threads(model, cycles, threads, replicas);
     if (plan.teams * plan.members > 1) cycles = model.cycles(plan);
   }
   plan.brief = cycles < (1 + training) * kBriefCycles;  // Training's two passes are two calls.

@@ -11,8 +11,8 @@
 namespace fastrnn {
 
 struct Machine {
-  Isa isa;  // The widest that may be used.
-  int threads;
+  Isa isa;           // The widest that may be used.
+  int (*threads)();  // Counting them would slow a small call down.
   Index l2_bytes;
 };
 
@@ -51,7 +51,7 @@ struct Plan : Split {
 // Choices that tests and experiments take away from the planner.
 struct Overrides {
   std::optional<Isa> isa;
-  std::optional<int> teams, members;
+  std::optional<int> threads, teams, members;
   std::optional<Index> group_size, block_rows;
   std::optional<bool> pack, prefetch, pipeline;
 };

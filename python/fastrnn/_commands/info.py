@@ -7,7 +7,7 @@ import platform
 import re
 from pathlib import Path
 
-from .. import __version__, get_num_threads
+from .. import __version__, _native, get_num_threads
 from .._devices import settings
 from .._devices.arrays import HOST
 from .._devices.cuda import status as cuda_status
@@ -25,6 +25,7 @@ def describe_host() -> dict[str, str]:
         "processor": _processor(),
         "instruction set": settings[HOST].isa.name,
         "threads": str(get_num_threads()),
+        "threads that can run at once": str(_native.usable_threads()),
     }
 
 

@@ -8,10 +8,16 @@ from typing import Any
 
 from .. import _native
 from .._layers import positive_integer
+from .cgroups import core_quota
+
+_native.set_core_quota(core_quota() or _native.MOST_THREADS)
 
 
 def get_num_threads() -> int:
-    """The most threads that a call will use. Small calls use fewer."""
+    """The most threads that a call will use.
+
+    Small calls use fewer, and no call uses more than the process has cores for.
+    """
     return _native.thread_limit()
 
 

@@ -39,7 +39,7 @@ def list_jobs() -> Iterator[Job]:
     for isa, type_name in product(_native.supported_isas(), _NUMPY.types):
         for name, plan, check in _list_checks(isa, type_name):
             yield Job(f"{isa.name} {type_name} {name}, {plan}", partial(_run, isa, plan, check))
-    threads = cpu.get_num_threads()
+    threads = _native.usable_threads()
     for kind, batch in product(["tanh", "gru", "lstm"], [1, 130]):
         name = f"{_devices.settings[HOST].isa.name} float32 {kind}, batch of {batch}"
         yield Job(f"{name}, on up to {threads} threads", partial(_check_all_threads, kind, batch))
