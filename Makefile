@@ -11,7 +11,7 @@ SOURCES := CMakeLists.txt pyproject.toml $(CPP) $(shell find cuda tests -name '*
 STRICT := -C cmake.define.CMAKE_COMPILE_WARNING_AS_ERROR=ON
 
 .PHONY: demo bench wheel lint format clean emulator budget budget-table compile-cuda test test-slow \
-	test-emulated test-sanitized test-threads test-clang test-no-openmp test-arm test-install
+	test-emulated test-sanitized test-threads test-clang test-no-openmp test-arm test-install test-pytorch
 
 demo: $(VENV)/fastrnn.stamp
 	$(BIN)/python -m fastrnn demo
@@ -51,6 +51,20 @@ wheel: $(VENV)/wheel.group
 
 test-install: wheel $(VENV)/test.group
 	$(PYTEST) --noconftest tests/install
+
+# The oldest and the newest PyTorch that the docs name, each in an environment of its own.
+PYTORCH_RELEASES = 2.11.0 2.14.1
+test-pytorch: $(PYTORCH_RELEASES:%=test-pytorch-%)
+test-pytorch-%: build/plain/built build/pytorch-%/installed
+	$(WITH_BUILD) build/pytorch-$*/bin/python -m pytest $(PYTORCH_TESTS)
+
+PYTORCH_TESTS = $(addprefix tests/test_,released.py import_torch.py torch_accelerate.py torch_autograd.py \
+	torch_cells.py torch_freeze.py torch_loops.py torch_module.py torch_process.py torch_tracing.py)
+.PRECIOUS: build/pytorch-%/installed
+build/pytorch-%/installed: | $(VENV)/pip.stamp
+	$(PYTHON) -m venv --without-pip $(@D)
+	$(BIN)/python -m pip --python $(@D) install --quiet --group kernel-tests torch==$*
+	touch $@
 
 # Other builds. Each is installed in build/NAME/site, and compiles only what has changed.
 
