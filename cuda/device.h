@@ -11,6 +11,7 @@ struct Gpu {
   using Host = cuda::Host;
 
   static bool reads(const Array& array);
+  static bool reads_weight(const Array& array) { return reads(array); }
 
   template <class Body>
   static void with_type(Type type, Body body) {

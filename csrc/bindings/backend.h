@@ -37,7 +37,7 @@ struct Backend {
   };
 
   Backend(const Device& device, py::object arrays)
-      : device(device), library(std::move(arrays), Device::reads) {}
+      : device(device), library(std::move(arrays), Device::reads, Device::reads_weight) {}
 
   // `arguments` comes with its options set.
   py::tuple forward(py::handle tuple, Arguments&& arguments, py::handle y = Py_None) const {

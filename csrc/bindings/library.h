@@ -32,7 +32,9 @@ enum class Role { weight, values, state, flags, integers };
 constexpr const char* kRoleNames[] = {"weight", "values", "state", "flags", "integers"};
 
 struct Library {
-  Library(py::object given, bool (*reads)(const Array&))
+  using Reads = bool (*)(const Array&);
+
+  Library(py::object given, Reads reads, Reads reads_weight)
       : arrays(std::move(given)),
         array_class(arrays.attr("array_class")),
         empty(arrays.attr("empty")),
@@ -40,7 +42,8 @@ struct Library {
         type(type_named(arrays.attr("value_type").cast<std::string>())),
         rounds(arrays.attr("rounds").cast<bool>()),
         torch(PyTorch::of(array_class)),
-        reads(reads) {
+        reads(reads),
+        reads_weight(reads_weight) {
     std::tie(device_type, device_index) = arrays.attr("dlpack_device").cast<std::pair<int, int>>();
   }
 
@@ -71,9 +74,9 @@ struct Library {
   py::object arrays, array_class, empty;
   py::object capsule;  // Exports an array as DLPack. None if there is a quicker way.
   Type type;
-  bool rounds;           // Whether the layers' own type is narrower than that.
-  const PyTorch* torch;  // Null for another library.
-  bool (*reads)(const Array&);
+  bool rounds;                // Whether the layers' own type is narrower than that.
+  const PyTorch* torch;       // Null for another library.
+  Reads reads, reads_weight;  // Whether the device takes this layout.
   int device_type, device_index;
 
  private:

@@ -134,9 +134,10 @@ class Reader {
   bool view(py::handle object, Role role, Array& array) {
     const Type types[] = {library_.type, library_.type, sum_type(library_.type), Type::boolean,
                           Type::int64};
+    const auto reads = role == Role::weight ? library_.reads_weight : library_.reads;
     if (!library_.view(object, types[static_cast<int>(role)], array) ||
         (role != Role::integers && array.on_host != library_.on_host()) ||
-        !((array.data && library_.reads(array)) || array.shape.has_zero()))
+        !((array.data && reads(array)) || array.shape.has_zero()))
       return false;
     const PyTorch* const torch =
         is_numpy(object) ? nullptr : PyTorch::of(py::type::handle_of(object));

@@ -50,8 +50,9 @@ class Sizes {
     return std::equal(begin(), end(), other.begin(), other.end(), std::equal_to());
   }
 
-  // The strides of a contiguous array of this shape.
-  Sizes dense_strides() const {
+  // The strides of a contiguous array of this shape. Only a matrix may be column-major.
+  Sizes dense_strides(bool column_major = false) const {
+    if (column_major) return {1, sizes_[0]};
     Sizes strides = *this;
     for (Index axis = rank_ - 1, stride = 1; axis >= 0; stride *= sizes_[axis--])
       strides.sizes_[axis] = stride;
@@ -81,6 +82,12 @@ struct Array {
   const Buffer* memory = nullptr;  // Of a result, if it lies in one.
 
   explicit operator bool() const { return is_given; }
+
+  // Whether it is a matrix in which each column's elements are adjacent, and no row's are.
+  bool is_column_major() const {
+    return strides.rank() == 2 && strides[0] == 1 && strides[1] != 1 && shape[0] > 1 &&
+           shape[1] > 1;
+  }
 
   // The last two axes, at `index` along the one before them.
   template <class T>

@@ -13,19 +13,27 @@ template <class S>
 struct Weights {
   Weights() = default;
   explicit Weights(const WeightArrays& arrays)
-      : w_ih(arrays[kWIh].matrix<S>()),
-        w_hh(arrays[kWHh].matrix<S>()),
-        w_hr(arrays[kWHr].matrix<S>()),
+      : w_ih(as_stored(arrays[kWIh])),
+        w_hh(as_stored(arrays[kWHh])),
+        w_hr(as_stored(arrays[kWHr])),
         b_ih(static_cast<S*>(arrays[kBIh].data)),
-        b_hh(static_cast<S*>(arrays[kBHh].data)) {}
+        b_hh(static_cast<S*>(arrays[kBHh].data)),
+        column_major(column_major_among(arrays)) {}
 
   // The [outputs, units] matrix of a step's second product, if it has one.
   Matrix<S> inner(const Layer& layer) const {
-    return layer.cell.gates_last_operand ? w_hh.from(layer.sums_from_h()) : w_hr;
+    if (!layer.cell.gates_last_operand) return w_hr;
+    return column_major.w_hh ? w_hh.from(0, layer.sums_from_h()) : w_hh.from(layer.sums_from_h());
   }
 
   Matrix<S> w_ih, w_hh, w_hr;
   S *b_ih = nullptr, *b_hh = nullptr;
+  MatrixFlags column_major;  // The view of such a matrix is of its transpose. A GPU has none.
+
+ private:
+  static Matrix<S> as_stored(const Array& array) {
+    return {static_cast<S*>(array.data), array.strides[array.is_column_major()]};
+  }
 };
 
 // A layer's state, or its gradient.

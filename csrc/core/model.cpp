@@ -36,7 +36,8 @@ Layer read_sizes(const GivenLayer& given, Index index, Index inputs) {
                     .units = units,
                     .outputs = w_hr ? w_hr.shape[0] : units,
                     .projects = bool(w_hr),
-                    .reverse = given.reverse || given.place == Network::Place::second_half};
+                    .reverse = given.reverse || given.place == Network::Place::second_half,
+                    .column_major = column_major_among(given.weights)};
   for (const Weight weight : {kWHh, kBIh, kBHh}) {
     const Array& array = given.weights[weight];
     if (array.shape == layer.shape_of(weight) || (!array && weight != kWHh)) continue;
@@ -67,7 +68,7 @@ void Model::lay_out(Arena& arena, bool matrices) {
       const bool has_data = array && (matrices || array.shape.rank() == 1);
       array.data =
           has_data ? arena.take_matrix<char>(array.shape.count(), bytes_of(type)).data : nullptr;
-      array.strides = array.shape.dense_strides();
+      array.strides = array.shape.dense_strides(array.is_column_major());
     }
   }
 }

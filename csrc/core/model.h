@@ -14,6 +14,11 @@ namespace fastrnn {
 // A layer's weights or their gradients, in the order of `Weight`.
 using WeightArrays = std::array<Array, kMostWeights>;
 
+inline MatrixFlags column_major_among(const WeightArrays& arrays) {
+  return {arrays[kWIh].is_column_major(), arrays[kWHh].is_column_major(),
+          arrays[arrays[kWHr] ? kWHr : kWHh].is_column_major()};
+}
+
 struct GivenLayer {
   Kind kind;
   bool reverse;
@@ -26,7 +31,8 @@ struct Model {
   // Refuses weights whose shapes do not fit each other.
   Model(Type type, std::vector<GivenLayer> layers);
 
-  // Gives each array contiguous memory of its own. Without `matrices`, only the biases get any.
+  // Gives each array contiguous memory of its own, in the order that it had. Without `matrices`,
+  // only the biases get any.
   void lay_out(Arena& arena, bool matrices = true);
 
   Type type;

@@ -15,6 +15,11 @@ constexpr const char* kWeightNames[kMostWeights] = {"w_ih", "w_hh", "b_ih", "b_h
 
 constexpr int weights_of(const CellShape& cell) { return cell.may_project ? kMostWeights : kWHr; }
 
+// A flag for the matrix of each of a layer's products.
+struct MatrixFlags {
+  bool w_ih = false, w_hh = false, inner = false;
+};
+
 // One direction of one level of the stack. A bidirectional level is two layers side by side.
 struct Layer {
   Kind kind;
@@ -22,6 +27,7 @@ struct Layer {
   Index inputs, units;
   Index outputs;  // The features of h: its units, unless it projects them.
   bool projects, reverse;
+  MatrixFlags column_major{};  // For the planner. Engines go by the arrays that they are handed.
 
   // Set by the network.
   bool has_state = false;  // Whether the call gives an initial h.

@@ -61,15 +61,19 @@ inline States allocate_states(const Problem& problem, Type type, Host& host) {
   return states;
 }
 
+// They are row-major, or with `same_order` laid out as the model's are.
 inline std::vector<WeightArrays> allocate_weights(const Model& model, Host& host,
-                                                  const Wanted& wanted = {}) {
+                                                  const Wanted& wanted = {},
+                                                  bool same_order = false) {
   std::vector<WeightArrays> layers(model.layers.size());
   for (std::size_t i = 0, counted = 0; i < layers.size(); ++i) {
     for (int weight = 0; weight < kMostWeights; ++weight) {
       const Array& given = model.layers[i].weights[weight];
       require(!given || !wanted.weights || counted < wanted.weights->size(), "wanted");
-      if (given && (!wanted.weights || (*wanted.weights)[counted++]))
-        layers[i][weight] = host.allocate(model.type, given.shape);
+      if (given && (!wanted.weights || (*wanted.weights)[counted++])) {
+        layers[i][weight] = same_order ? host.allocate_like(model.type, given)
+                                       : host.allocate(model.type, given.shape);
+      }
     }
   }
   return layers;

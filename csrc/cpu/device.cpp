@@ -26,8 +26,10 @@ Job Cpu::plan(const Model& model, const Arguments& arguments) const {
 std::unique_ptr<DeferredRows> Cpu::defer(const Model& model, const Wanted& wanted,
                                          Host& host) const {
   std::unique_ptr<DeferredRows> deferred;
+  // Autograd would copy a gradient whose layout is not its weight's, which outlasts a few steps.
+  std::vector<WeightArrays> results = allocate_weights(model, host, wanted, /*same_order=*/true);
   with_type(model.type, [&]<class T>(T) {
-    deferred = kernels<T>(isa_for(model)).defer(model, allocate_weights(model, host, wanted));
+    deferred = kernels<T>(isa_for(model)).defer(model, std::move(results));
   });
   return deferred;
 }

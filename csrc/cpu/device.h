@@ -16,6 +16,7 @@ struct Cpu {
   static bool reads(const Array& array) {
     return array.shape.rank() == 0 || array.strides.back() == 1 || array.shape.back() == 1;
   }
+  static bool reads_weight(const Array& array) { return reads(array) || array.is_column_major(); }
 
   template <class Body>
   static void with_type(Type type, Body body) {

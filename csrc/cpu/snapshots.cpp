@@ -13,7 +13,7 @@ namespace {
 using Layers = std::vector<GivenLayer>;
 
 // Calls `body(ours, theirs, bytes)` for each stretch of a contiguous model's weights, and of others
-// that have the same shapes. Threads share the rows.
+// that have the same shapes and order. Threads share the rows, or the columns.
 template <class Body>
 void for_each_stretch(const Model& ours, const Layers& theirs, Host& host, Body body) {
   const Index element = bytes_of(ours.type);
@@ -23,11 +23,12 @@ void for_each_stretch(const Model& ours, const Layers& theirs, Host& host, Body 
       for (int weight = 0; weight < kMostWeights; ++weight) {
         const Array &a = ours.layers[i].weights[weight], &b = theirs[i].weights[weight];
         if (!a.data) continue;
-        const Range rows = worker.team.share(a.shape[0]);
-        const Index width = a.strides[0], together = b.strides[0] == width ? rows.size() : 1;
+        const int axis = a.is_column_major();
+        const Range rows = worker.team.share(a.shape[axis]);
+        const Index width = a.strides[axis], together = b.strides[axis] == width ? rows.size() : 1;
         for (Index row = rows.begin; row < rows.end; row += together) {
           body(static_cast<char*>(a.data) + row * width * element,
-               static_cast<const char*>(b.data) + row * b.strides[0] * element,
+               static_cast<const char*>(b.data) + row * b.strides[axis] * element,
                together * width * element);
         }
       }
@@ -36,9 +37,12 @@ void for_each_stretch(const Model& ours, const Layers& theirs, Host& host, Body 
 }
 
 bool has_weights_of(const Model& snapshot, const Model& model, Host& host) {
-  const auto alike = [](const GivenLayer& a, const GivenLayer& b) {
+  const auto form = [](const Array& array) {
+    return std::pair(array.shape, array.is_column_major());
+  };
+  const auto alike = [&](const GivenLayer& a, const GivenLayer& b) {
     return a.kind == b.kind && a.reverse == b.reverse && a.place == b.place &&
-           std::ranges::equal(a.weights, b.weights, {}, &Array::shape, &Array::shape);
+           std::ranges::equal(a.weights, b.weights, {}, form, form);
   };
   if (snapshot.type != model.type || !std::ranges::equal(snapshot.layers, model.layers, alike))
     return false;

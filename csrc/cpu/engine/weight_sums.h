@@ -41,39 +41,76 @@ struct Total {
 template <class T>
 class MatrixTotal : public Total<T> {
  public:
-  // It sums into `result`, or with `is_private` into memory of its own.
-  MatrixTotal(Arena& arena, Matrix<T> result, bool is_private, Index rows, Index columns)
+  // It sums into `result`, or with `is_private` into memory of its own. A column-major result is
+  // viewed as its transpose, and has no private copies.
+  MatrixTotal(Arena& arena, Matrix<T> result, bool column_major, bool is_private, Index rows,
+              Index columns)
       : Total<T>{result.data, result ? checked_size(rows, columns) : 0},
         columns_(columns),
+        stride_(result.stride),
+        column_major_(column_major),
         edge_(arena.take_matrix<T>(result && columns_ % kLanes<T> ? rows : 0, kLanes<T>)) {
     if (is_private) this->data = arena.take<T>(this->size);
   }
 
   // total[sum][column] += dz[row][sum] * operand[row][column], over the rows.
   void add(const SumsBlock<T>& block, Panels<T> operand) const {
+    if (column_major_) return add_transposed(block, operand);
     const auto& [dz, rows, sums, first, prefetcher] = block;
-    const Matrix<const T> a = dz.from(0, sums.begin);
-    const Matrix<T> c = Matrix<T>{this->data, columns_}.from(sums.begin);
-    if (rows == 0) return std::fill(c[0], c[first ? sums.size() : 0], T{});
-    const Index whole = columns_ / kLanes<T> * kLanes<T>;
-    multiply<Left::transposed>(
-        Product<T>{a, first ? Matrix<T>{} : c, c, sums.size(), rows, {0, whole}, prefetcher},
-        operand);
-    if (whole == columns_) return;
-    // The total has no padding, so its last part-vector takes a detour.
-    const Matrix<T> edge = edge_.from(sums.begin);
-    multiply<Left::transposed>(
-        Product<T>{a, {}, edge, sums.size(), rows, {0, kLanes<T>}, prefetcher},
-        operand.from(0, whole));
-    for (Index sum = 0; sum < sums.size(); ++sum) {
-      for (Index column = whole; column < columns_; ++column) {
-        c[sum][column] = edge[sum][column - whole] + (first ? 0 : c[sum][column]);
+    add_product({dz.from(0, sums.begin),
+                 {},
+                 total().from(sums.begin),
+                 sums.size(),
+                 rows,
+                 {0, columns_},
+                 prefetcher},
+                operand, first, edge_.from(sums.begin));
+  }
+
+ private:
+  Matrix<T> total() const { return {this->data, stride_}; }
+
+  // The operands change sides. Each panel passes over a band of dz, which must stay in the cache.
+  void add_transposed(const SumsBlock<T>& block, Panels<T> operand) const {
+    const auto& [dz, rows, sums, first, prefetcher] = block;
+    constexpr Index kBandBytes = 128 << 10, kWholeTiles = 12 * kLanes<T>;
+    const Index band = round_up(ceil_div(kBandBytes, (rows + 1) * sizeof(T)), kWholeTiles);
+    T edge[kLanes<T> * kLanes<T>];
+    for (Index sum = sums.begin; sum < sums.end; sum += band) {
+      for (Index column = 0; column < columns_; column += kLanes<T>) {
+        add_product({.a = {operand.at(0, column), kLanes<T>},
+                     .c = total().from(column, sum),
+                     .rows = std::min(kLanes<T>, columns_ - column),
+                     .depth = rows,
+                     .columns = {0, std::min(band, sums.end - sum)},
+                     .prefetcher = prefetcher},
+                    RowMajor<T>{dz.data + sum, dz.stride}, first, {edge, kLanes<T>});
       }
     }
   }
 
- private:
-  Index columns_;
+  // The total has no padding, so its last part-vector takes a detour through `edge`.
+  template <class Right>
+  static void add_product(Product<T> p, Right b, bool first, Matrix<T> edge) {
+    const Matrix<T> c = p.c;
+    const Index columns = p.columns.end, whole = columns / kLanes<T> * kLanes<T>;
+    if (p.depth == 0) {
+      for (Index row = 0; first && row < p.rows; ++row) std::fill_n(c[row], columns, T{});
+      return;
+    }
+    p.start = first ? Matrix<T>{} : c, p.columns.end = whole;
+    multiply<Left::transposed>(p, b);
+    if (whole == columns) return;
+    p.start = {}, p.c = edge, p.columns.end = kLanes<T>;
+    multiply<Left::transposed>(p, b.from(0, whole));
+    for (Index row = 0; row < p.rows; ++row) {
+      for (Index column = whole; column < columns; ++column)
+        c[row][column] = edge[row][column - whole] + (first ? 0 : c[row][column]);
+    }
+  }
+
+  Index columns_, stride_;
+  bool column_major_;
   Matrix<T> edge_;
 };
 
@@ -133,9 +170,12 @@ template <class T>
 struct WeightSums {
   // The first replica sums straight into the results, and the others into private memory.
   WeightSums(Arena& arena, const Layer& layer, const Weights<T>& results, bool is_private)
-      : matrices{{arena, results.w_ih, is_private, layer.sums(), layer.inputs},
-                 {arena, results.w_hh, is_private, layer.sums_from_h(), layer.outputs},
-                 {arena, results.inner(layer), is_private, layer.outputs, layer.units}},
+      : matrices{{arena, results.w_ih, results.column_major.w_ih, is_private, layer.sums(),
+                  layer.inputs},
+                 {arena, results.w_hh, results.column_major.w_hh, is_private, layer.sums_from_h(),
+                  layer.outputs},
+                 {arena, results.inner(layer), results.column_major.inner, is_private,
+                  layer.outputs, layer.units}},
         bias(arena, results.b_ih || results.b_hh ? layer.sum_gradients() * layer.units : 0) {}
 
   // Adds a member's share of a block. `rows_of(operand)` is asked only for what is wanted.

@@ -20,8 +20,6 @@ constexpr double kHandoverCycles = 2400;         // Of a layer, in a pipeline.
 constexpr double kTapeBytesPerCycle = 6;  // In a pipeline, where another core may have saved a row.
 constexpr double kPackedBytesPerCycle = 12, kPackedBytesPerCycleFromMemory = 5;
 constexpr double kMostCachedWeightBytes = 16 << 20;  // With their packed copy, a usual L3 cache.
-constexpr double kInPlacePenalty = 0.2;   // On backward sweeps over weights that are not packed.
-constexpr double kMostRowsInPlace = 192;  // One sweep by so few has no such penalty.
 constexpr double kStartCycles = 30'000, kStartCyclesPerThread = 1'000;
 
 }  // namespace
@@ -116,36 +114,41 @@ CostModel::LayerCycles CostModel::layer_cycles(const Layer& layer, const Work& w
 CostModel::LayerProducts CostModel::products(const Layer& layer, const Work& work,
                                              Split split) const {
   const int members = split.threads_per_replica();
-  const auto share_of = [&](Index gates, Index width, Index depth, double rows, double sweeps) {
+  const auto share_of = [&](Index gates, Index width, Index depth, double rows, double sweeps,
+                            bool column_major) {
     // A member's part of a gate seldom starts on a vector.
     const bool straddles = gates > 1 && width % lanes() != 0;
     const Index share = ceil_div(ceil_div(width, lanes()), members) + straddles;
     const Index columns = std::min(round_up(gates * width, kDotColumns), gates * share * lanes());
     // Between a matrix's sweeps in two blocks come all the others.
     const double others = (weight_bytes() - 1.0 * gates * width * depth * element_bytes) / members;
-    return ProductCosts{rows,          sweeps,  sweeps > work.blocks ? 0 : others,
-                        depth,         columns, lanes(),
-                        element_bytes, l2_bytes};
+    return ProductCosts{rows,          sweeps,   sweeps > work.blocks ? 0 : others,
+                        depth,         columns,  lanes(),
+                        element_bytes, l2_bytes, prepared || !column_major};
   };
   // A first step from a zero state has no recurrent product.
   const Index skipped = layer.has_state ? 0 : schedule.runs();
   const double carried = 1 - 1.0 * skipped / std::max<Index>({schedule.rows(), skipped, 1});
-  return {share_of(layer.cell.gates, layer.units, layer.inputs, work.rows, work.blocks),
+  return {share_of(layer.cell.gates, layer.units, layer.inputs, work.rows, work.blocks,
+                   layer.column_major.w_ih),
           share_of(layer.gates_from_h(), layer.units, layer.outputs, carried * work.rows,
-                   work.steps - !layer.has_state),
-          share_of(1, layer.outputs, layer.units, work.rows, work.steps)};
+                   work.steps - !layer.has_state, layer.column_major.w_hh),
+          share_of(1, layer.outputs, layer.units, work.rows, work.steps, layer.column_major.inner)};
 }
 
 bool CostModel::packs(const ProductCosts& product, const Work& work) const {
-  if (product.depth < lanes()) return true;  // Too shallow for dot products.
+  if (product.by_dots && product.depth < lanes()) return true;  // Too shallow for dot products.
   return forced_packing.value_or(product.bytes() * work.packing_cycles_per_byte <
                                  product.unpacked_cycles() - product.packed_cycles());
 }
 
 bool CostModel::packs_going_back(const ProductCosts& product) const {
-  const bool is_one_sweep = product.sweeps <= 1 && product.rows <= kMostRowsInPlace;
-  const double gain = is_one_sweep ? 0 : kInPlacePenalty * product.packed_cycles();
-  return forced_packing.value_or(product.bytes() / kPackedBytesPerCycle < gain);
+  // The tile takes about as long either way round, and dot products do not.
+  ProductCosts back = product;
+  back.by_dots = !product.by_dots;
+  if (back.by_dots) std::swap(back.depth, back.columns);
+  return forced_packing.value_or(back.bytes() / kPackedBytesPerCycle <
+                                 back.unpacked_cycles() - back.packed_cycles());
 }
 
 Plan::LayerPacking CostModel::packing(const Layer& layer, Split split) const {

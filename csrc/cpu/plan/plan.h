@@ -17,9 +17,7 @@ struct Machine {
 };
 
 // Whether a pass packs a layer's matrices, or reads them where they are.
-struct Packing {
-  bool w_ih, w_hh, inner;
-};
+using Packing = MatrixFlags;
 
 // How the threads share the work.
 struct Split {

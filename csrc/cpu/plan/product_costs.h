@@ -15,6 +15,7 @@ struct ProductCosts {
   double other_bytes;   // Of weights that the thread reads between two sweeps.
   Index depth, columns;
   Index lanes, element_bytes, l2_bytes;
+  bool by_dots = true;  // How it is read in place: by dot products, or else by the register tile.
 
   Index vectors() const { return ceil_div(columns, lanes); }
   double row_bytes() const { return vectors() * lanes * element_bytes; }
@@ -26,14 +27,19 @@ struct ProductCosts {
                    fetching_cycles());
   }
 
-  // No lanes go on padding, but loads straddle cache lines, and each sum ends by adding its lanes.
+  // Dot products spend no lanes on padding, but their loads straddle cache lines, and each sum ends
+  // by adding its lanes.
   double unpacked_cycles() const {
+    if (!by_dots) return packed_cycles() * (1 + tile_penalty());
     constexpr double kStraddling = 1.25, kFoldCycles = 2;
     const double sum = ceil_div(depth, lanes) / kMultiplyAddsPerCycle;
     return kStraddling * overlap(rows * columns * (sum + kFoldCycles), fetching_cycles());
   }
 
  private:
+  // The tile is slower on weights that are not packed, except in one sweep by a few rows.
+  double tile_penalty() const { return sweeps <= 1 && rows <= 192 ? 0 : 0.2; }
+
   static constexpr double kMultiplyAddsPerCycle = 2;  // Whole vectors.
 
   // Arithmetic and fetching the weights overlap, but not perfectly.

@@ -6,6 +6,7 @@
 #include <cstdlib>
 #include <utility>
 
+#include "cpu/products/pack.h"
 #include "cpu/products/tile.h"
 
 namespace fastrnn::FASTRNN_ISA {
@@ -44,6 +45,9 @@ constexpr Index kWidestTiles[kTileRows + 1] = {0,
 
 // Long rows of an operand are each a stream of their own, and the hardware follows only a few.
 constexpr Index kRowStreams = 32, kShortRowsBytes = 32 << 10;
+
+// It follows fewer still beyond the caches, where an operand of this size is likely to be.
+constexpr Index kRowStreamsFromMemory = 8, kUncachedBytes = 8 << 20;
 
 template <class T, Left kLeft, class Right, std::size_t... kShapes>
 constexpr auto strip_kernels(std::index_sequence<kShapes...>) {
@@ -101,6 +105,21 @@ void multiply_in_bands(const Product<T>& p, Panels<T> b) {
   }
 }
 
+// Packs a shallow operand, a little at a time, into panels that stay in the nearest caches.
+template <Left kLeft, class T>
+[[gnu::noinline]] void multiply_staged(const Product<T>& p, RowMajor<T> b) {
+  constexpr Index kColumns = 1024 / sizeof(T), kStride = spread_stride<T>(kRowStreams * kLanes<T>);
+  alignas(kCacheLine) T memory[kColumns / kLanes<T> * kStride];
+  const Panels<T> panels{memory, kStride};
+  Product<T> part = p;
+  for (Index column = p.columns.begin; column < p.columns.end; column += kColumns) {
+    part.start = p.start.from(0, column), part.c = p.c.from(0, column);
+    part.columns = {0, std::min(kColumns, p.columns.end - column)};
+    pack<T>(panels, {b.data + column, b.stride}, p.depth, part.columns);
+    multiply_band<kLeft>(part, panels, 0, p.rows);
+  }
+}
+
 }  // namespace detail
 
 template <Left kLeft = Left::plain, class T>
@@ -113,15 +132,22 @@ FASTRNN_INLINE void multiply(const Product<T>& p, Panels<T> b) {
 }
 
 // A few k at a time across all the columns, so that memory is read in the order in which it lies.
-template <class T>
+template <Left kLeft = Left::plain, class T>
 void multiply(const Product<T>& p, RowMajor<T> b) {
-  const Index short_rows =
-      detail::kShortRowsBytes / (sizeof(T) * std::max<Index>(std::abs(b.stride), 1));
-  const Index deepest = std::clamp(short_rows, detail::kRowStreams, detail::kDeepest);
+  using namespace detail;
+  const Index row_bytes = sizeof(T) * std::max<Index>(std::abs(b.stride), 1);
+  const bool is_uncached = p.depth * row_bytes >= kUncachedBytes;
+  // Rows that lie a multiple of half a page apart evict each other before the next tile reads them.
+  const bool stages = p.rows > 2 * kTileRows && (is_uncached || row_bytes % 2048 == 0);
+  const Index streams = is_uncached && !stages ? kRowStreamsFromMemory : kRowStreams;
+  const Index deepest =
+      std::clamp(kShortRowsBytes / row_bytes, streams, stages ? streams : kDeepest);
   Product<T> piece = p;
   for (Index k = 0; k < p.depth && p.rows > 0; k += deepest) {
-    piece.a = p.a.from(0, k), piece.depth = std::min(deepest, p.depth - k);
-    detail::multiply_band<Left::plain>(piece, b.from(k), 0, p.rows);
+    piece.a = kLeft == Left::plain ? p.a.from(0, k) : p.a.from(k);
+    piece.depth = std::min(deepest, p.depth - k);
+    stages ? multiply_staged<kLeft>(piece, b.from(k))
+           : multiply_band<kLeft>(piece, b.from(k), 0, p.rows);
     piece.start = p.c;
   }
 }

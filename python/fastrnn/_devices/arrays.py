@@ -47,7 +47,7 @@ class Arrays(ABC):
         try:
             if role == "weight":
                 self._check_kind(value, name)
-                return self.as_values(self.read_weight(value, name))
+                return self.as_weight(self.read_weight(value, name))
             if role == "integers":
                 return self.read_integers(value, name)
             if role == "flags":
@@ -67,6 +67,9 @@ class Arrays(ABC):
 
     def read_weight(self, value: Any, name: str) -> Array:
         return self.read(value, name)
+
+    def as_weight(self, array: Array) -> Array:
+        return self.as_values(array)
 
     @abstractmethod
     def read(self, value: Any, name: str) -> Array:

@@ -164,6 +164,12 @@ class HostArrays(Arrays):
 
     as_state = as_values
 
+    def as_weight(self, array: NumPyArray) -> NumPyArray:
+        """A column-major matrix stays so, since the kernels read that too."""
+        if array.ndim == 2 and min(array.shape) > 1 and array.strides[0] == array.itemsize:
+            return self.as_values(array.T).T
+        return self.as_values(array)
+
     def read_flags(self, value: Any, name: str) -> NumPyArray:
         array = to_numpy(value, name)
         for block in () if array.dtype.kind == "b" else _blocks_of(array):

@@ -1,0 +1,121 @@
+// One matrix of weights as the right operand b[k][column] of a pass's products: packed, or read
+// where the caller has it.
+//
+// In place, the register tile reads b itself and dot products read its transpose. Row-major weights
+// are the transpose going forward and b going back. Column-major ones are the other way round.
+#pragma once
+
+#include "cpu/parallel/exchange.h"
+#include "cpu/products/dots.h"
+#include "cpu/products/pack.h"
+
+namespace fastrnn::FASTRNN_ISA {
+
+template <class T>
+class WeightMatrix {
+ public:
+  WeightMatrix() = default;
+  // It has `gates` times `width` columns. With `is_transposed`, b[k][column] is given[column][k].
+  WeightMatrix(Arena& arena, Matrix<const T> given, bool is_transposed, Index depth, int gates,
+               Index width, bool packed)
+      : given_(given),
+        is_transposed_(is_transposed),
+        is_packed_(packed || (is_transposed && depth < kLanes<T>)),
+        depth_(depth),
+        width_(width),
+        columns_(gates * width),
+        // The tile's last part-vector is packed, since a whole one could reach past the memory.
+        first_packed_(is_packed_ ? 0 : columns_ - (is_transposed ? 0 : columns_ % kLanes<T>)),
+        packed_(take_panels<T>(arena, depth, columns_ - first_packed_)) {}
+
+  explicit operator bool() const { return depth_ > 0; }
+
+  // For a matrix that outlives the caller's: one that is not packed gets a copy for dot products.
+  void detach(Arena& arena) {
+    if (is_packed_) return;
+    copy_ = arena.take_matrix<T>(columns_, spread_stride<T>(depth_));
+    first_packed_ = columns_;
+  }
+
+  // Each member packs the columns that it will use, so that they are in its own cache.
+  void prepare(const Team& packers) const {
+    if (copy_) return fill_copy(packers.share(columns_));
+    if (first_packed_ == columns_) return;
+    const Range share = share_of<T>(packers, width_);
+    const auto cut = [&](Index column) {
+      const Index whole = column == columns_ ? column : column / kLanes<T> * kLanes<T>;
+      return std::max<Index>(whole - first_packed_, 0);
+    };
+    for (Index gate = 0; gate < columns_; gate += width_) {
+      const Range own{cut(gate + share.begin), cut(gate + share.end)};
+      is_transposed_ ? pack_transposed(packed_, given_, depth_, own)
+                     : pack(packed_, given_.from(0, first_packed_), depth_, own);
+    }
+  }
+
+  // Writes the transpose of a detached matrix.
+  void unpack(Matrix<T> to) const {
+    if (copy_) return copy_rows(to, copy_, {0, columns_}, {0, depth_});
+    for (Index column = 0; column < columns_; ++column) {
+      const T* const from = packed_.at(0, column) + column % kLanes<T>;
+      for (Index k = 0; k < depth_; ++k) to[column][k] = from[k * kLanes<T>];
+    }
+  }
+
+  FASTRNN_INLINE void apply(const Product<T>& product) const {
+    if (first_packed_ == 0) return multiply(product, packed_);
+    if (copy_ || is_transposed_) return multiply_by_dots<T>(product, copy_ ? copy_ : given_);
+    apply_tiles_in_place(product);
+  }
+
+  // The product's own columns are overwritten.
+  FASTRNN_INLINE void apply(Product<T>& product, const Spans& columns) const {
+    columns.for_each(product.right_to_left, [&](Range span) FASTRNN_INLINE_LAMBDA {
+      product.columns = span;
+      apply(product);
+    });
+  }
+
+  FASTRNN_INLINE void apply(const Product<T>& product, Exchange<T> operand) const {
+    if (!applies_in_parts(product, product.columns, operand)) apply(product);
+  }
+
+  FASTRNN_INLINE void apply(Product<T>& product, const Spans& columns, Exchange<T> operand) const {
+    if (!applies_in_parts(product, columns, operand)) apply(product, columns);
+  }
+
+ private:
+  // Failing that, it completes the operand.
+  template <class Columns>
+  FASTRNN_INLINE bool applies_in_parts(const Product<T>& product, const Columns& columns,
+                                       Exchange<T>& operand) const {
+    const bool in_parts = first_packed_ == 0 && operand.is_shared();
+    in_parts ? operand.multiply_in_parts(product, columns, packed_) : operand.complete();
+    return in_parts;
+  }
+
+  void apply_tiles_in_place(Product<T> p) const {
+    const Range columns = p.columns;
+    p.columns.end = std::min(columns.end, first_packed_);
+    if (p.columns.size() > 0) multiply(p, RowMajor<T>{given_.data, given_.stride});
+    if (columns.end <= first_packed_ || columns.size() == 0) return;
+    p.start = p.start.from(0, first_packed_), p.c = p.c.from(0, first_packed_);
+    p.columns = {0, columns_ - first_packed_};
+    multiply(p, packed_);
+  }
+
+  void fill_copy(Range columns) const {
+    if (is_transposed_) return copy_rows(copy_, given_, columns, {0, depth_});
+    for (Index column = columns.begin; column < columns.end; ++column) {
+      for (Index k = 0; k < depth_; ++k) copy_[column][k] = given_[k][column];
+    }
+  }
+
+  Matrix<const T> given_;
+  bool is_transposed_ = false, is_packed_ = false;
+  Index depth_ = 0, width_ = 0, columns_ = 0, first_packed_ = 0;
+  Panels<T> packed_;
+  Matrix<T> copy_;
+};
+
+}  // namespace fastrnn::FASTRNN_ISA
