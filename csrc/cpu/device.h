@@ -37,8 +37,11 @@ struct Cpu {
     // `last` is the top level's final states, side by side.
     for (std::size_t i = 0; call.last && i < call.layers.size(); ++i) {
       const Layer& layer = job.network.layers()[i];
-      for (Index row = 0; layer.level + 1 == job.network.levels() && row < job.sequences; ++row)
-        std::copy_n(call.layers[i].final.h[row], layer.outputs, call.last[row] + layer.column);
+      if (layer.level + 1 < job.network.levels()) continue;
+      const Index together = layer.outputs == job.network.outputs() ? job.sequences : 1;
+      for (Index row = 0; row < job.sequences; row += together)
+        std::copy_n(call.layers[i].final.h[row], together * layer.outputs,
+                    call.last[row] + layer.column);
     }
   }
 

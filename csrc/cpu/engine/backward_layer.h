@@ -28,26 +28,25 @@ class BackwardLayer {
   // The carry of a run is the gradient of its h.
   void start(const State<const T>& final_gradient) const {
     at_.draw_recurrent_dropout(layer_, rows_.factors);
-    for (Index i = 0; i < at_.group.size; ++i) {
-      const Run& run = at_.group.runs[i];
-      const bool leaves = run.leaves(layer_.reverse);
-      start_row(rows_.carry[i], state_of(run, final_gradient.h, leaves), outputs_);
-      if (rows_.memory) start_row(rows_.memory[i], state_of(run, final_gradient.c, leaves), units_);
-    }
+    const auto leaves = [reverse = layer_.reverse](const Run& run) { return run.leaves(reverse); };
+    read_states(rows_.carry, final_gradient.h, at_.group, outputs_, leaves);
+    if (rows_.memory) read_states(rows_.memory, final_gradient.c, at_.group, units_, leaves);
   }
 
   void finish(const State<T>& initial_gradient) const {
     if (!initial_gradient.h) return;
     if (layer_.cell.memory == Memory::h)
       combine_rows(rows_.carry, rows_.carry, rows_.memory, at_.group.size, units_, std::plus());
-    for (Index i = 0; i < at_.group.size; ++i) {
-      const Run& run = at_.group.runs[i];
-      if (!run.enters(layer_.reverse)) continue;
-      const bool applies = run.takes_state(layer_.reverse);
-      copy_row(initial_gradient.h[run.sequence], applies ? rows_.carry[i] : nullptr, outputs_);
-      if (layer_.has_c())
-        copy_row(initial_gradient.c[run.sequence], applies ? rows_.memory[i] : nullptr, units_);
+    const Group& group = at_.group;
+    for (Index i = 0; group.listed && i < group.size; ++i) {
+      if (group.run(i).takes_state(layer_.reverse)) continue;
+      clear_padded(rows_.carry[i], outputs_);
+      if (layer_.has_c()) clear_padded(rows_.memory[i], units_);
     }
+    const auto enters = [reverse = layer_.reverse](const Run& run) { return run.enters(reverse); };
+    write_states(initial_gradient.h, rows_.carry, group, {0, group.size}, outputs_, enters);
+    if (layer_.has_c())
+      write_states(initial_gradient.c, rows_.memory, group, {0, group.size}, units_, enters);
   }
 
   // Turns the gradient of the block's output into that of its recurrent sums.
@@ -169,9 +168,15 @@ class BackwardLayer {
       const Index previous = layer_.reverse ? step.row + step.runs : step.row - step.next_runs;
       pack_runs(step, 0, step.continuing(), output().from(previous));
       if (step.continuing() == step.runs) continue;
-      pack_runs(step, step.continuing(), step.runs - step.continuing(), {});
-      for (Index i = step.continuing(); saved_.initial_h && i < step.runs; ++i) {
-        const Run& run = at_.group.runs[i];
+      const Index first = step.continuing();
+      if (!at_.group.listed) {
+        pack_runs(step, first, step.runs - first,
+                  saved_.initial_h.from(at_.group.run(first).sequence));
+        continue;
+      }
+      pack_runs(step, first, step.runs - first, {});
+      for (Index i = first; saved_.initial_h && i < step.runs; ++i) {
+        const Run run = at_.group.run(i);
         if (run.takes_state(layer_.reverse))
           pack_runs(step, i, 1, saved_.initial_h.from(run.sequence));
       }

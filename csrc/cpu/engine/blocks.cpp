@@ -8,7 +8,7 @@ void BlockWalk::start(const Schedule& schedule, const Group& group, bool descend
   for (Block* block : {&current_, &upcoming_}) block->schedule_ = &schedule, block->group_ = &group;
   group_ = group;
   descending_ = descending;
-  next_step_ = descending ? group.runs[0].length - 1 : 0;
+  next_step_ = descending ? group.first.length - 1 : 0;
   next_runs_ = rows_done_ = 0;
   count_runs();
   fill(upcoming_);
@@ -21,8 +21,12 @@ bool BlockWalk::advance() {
 }
 
 void BlockWalk::count_runs() {
-  while (next_runs_ < group_.size && group_.runs[next_runs_].length > next_step_) ++next_runs_;
-  while (next_runs_ > 0 && group_.runs[next_runs_ - 1].length <= next_step_) --next_runs_;
+  if (const Run* const runs = group_.listed) {
+    while (next_runs_ < group_.size && runs[next_runs_].length > next_step_) ++next_runs_;
+    while (next_runs_ > 0 && runs[next_runs_ - 1].length <= next_step_) --next_runs_;
+  } else {
+    next_runs_ = next_step_ < group_.first.length ? group_.size : 0;
+  }
   if (next_step_ < 0) next_runs_ = 0;
 }
 

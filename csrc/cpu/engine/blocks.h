@@ -34,6 +34,10 @@ class Block {
   // B if the group is the whole batch with no padding, else 0.
   Index whole_batch() const { return schedule_->is_whole(*group_) ? group_->size : 0; }
 
+  // Whether it is one step of sequences that follow each other, and where its first row then lies.
+  bool is_slice() const { return step_count_ == 1 && !group_->listed; }
+  Position corner() const { return {steps_->number, group_->first.sequence}; }
+
   // One for each row, worked out when first asked for.
   const Position* positions() const;
 

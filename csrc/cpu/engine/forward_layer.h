@@ -30,23 +30,23 @@ class ForwardLayer {
     const Matrix<T> h = at_.above(layer_);
     const Matrix<const T> memory = layer_.has_c() ? arrays_.initial.c : arrays_.initial.h;
     at_.draw_recurrent_dropout(layer_, rows_.factors);
-    for (Index i = 0; i < at_.group.size; ++i) {
-      const Run& run = at_.group.runs[i];
-      const auto given = [&](Matrix<const T> state) {
-        return state_of(run, state, run.takes_state(layer_.reverse));
-      };
-      if (layer_.has_state) copy_row(h[i], given(arrays_.initial.h), {0, layer_.outputs});
-      if (rows_.memory) start_row(rows_.memory[i], given(memory), units_);
-      if (run.length == 0) leave(i, given(arrays_.initial.h));
-    }
+    const Group& group = at_.group;
+    const auto takes_state = [reverse = layer_.reverse](const Run& run) {
+      return run.takes_state(reverse);
+    };
+    Range empty_runs{group.size, group.size};
+    while (empty_runs.begin > 0 && group.run(empty_runs.begin - 1).length == 0) --empty_runs.begin;
+    if (layer_.has_state || empty_runs.size() > 0)
+      read_states(h, arrays_.initial.h, group, {0, layer_.outputs}, takes_state);
+    if (rows_.memory) read_states(rows_.memory, memory, group, units_, takes_state);
+    if (empty_runs.size() > 0) leave(empty_runs, h);
     if (layer_.has_state) {
       Product<T> product = carrying();
       aim(product, h, at_.group.size, at_.job.sweeps_back);
       return weights_.w_hh.apply(product, carried_);
     }
     carried_.for_each(false, [&](Range span) {
-      for (Index i = 0; i < at_.group.size; ++i)
-        start_row(rows_.carry[i], weights_.recurrent_bias.data, span);
+      start_rows<T>(rows_.carry, weights_.recurrent_bias, {0, group.size}, span);
     });
   }
 
@@ -76,9 +76,7 @@ class ForwardLayer {
       layer_.has_inner_product() ? step_with_inner_product(cell, rows, step, saved)
                                  : cell.forward(rows);
       carry_on(product, h, step);
-      for (Index i = step.continuing(); i < step.runs; ++i) {
-        if (at_.group.runs[i].leaves(layer_.reverse)) leave(i, h[i]);
-      }
+      if (step.continuing() < step.runs) leave({step.continuing(), step.runs}, h);
     }
     at_.pipeline.end_turn(index_);
   }
@@ -131,11 +129,12 @@ class ForwardLayer {
     product.a = rows_.dropped;
   }
 
-  // Writes the final state of a run's sequence.
-  FASTRNN_INLINE void leave(Index run, const T* h) const {
-    const Index sequence = at_.group.runs[run].sequence;
-    copy_row(arrays_.final.h[sequence], h, outputs_);
-    if (layer_.has_c()) copy_row(arrays_.final.c[sequence], rows_.memory[run], units_);
+  // These runs have ended. Writes the final state of each sequence that ends with them.
+  void leave(Range runs, Matrix<T> h) const {
+    const auto leaves = [reverse = layer_.reverse](const Run& run) { return run.leaves(reverse); };
+    write_states(arrays_.final.h, h, at_.group, runs, outputs_, leaves);
+    if (layer_.has_c())
+      write_states(arrays_.final.c, rows_.memory, at_.group, runs, units_, leaves);
   }
 
   const Cursor<T>& at_;

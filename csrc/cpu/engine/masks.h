@@ -36,7 +36,7 @@ void drop_input(const Masks masks, Matrix<T> to, Matrix<const T> from, const Blo
 template <class T>
 void draw_state_factors(const Masks masks, Matrix<T> factors, const Group& group, Index width) {
   for (Index i = 0; i < group.size; ++i) {
-    write_masked(factors[i], masks, masks.key(group.runs[i].sequence), {0, width},
+    write_masked(factors[i], masks, masks.key(group.run(i).sequence), {0, width},
                  [](Index) { return T(1); });
   }
 }

@@ -31,6 +31,9 @@ class BlockRows {
     const Index batch = block.whole_batch();
     if (batch == 1 || (batch > 1 && array.time_stride == batch * array.batch_stride)) {
       ordered_ = Matrix<T>{array.data, array.time_stride / batch}.from(block.first_row, column);
+    } else if (array && block.is_slice()) {
+      const auto [time, sequence] = block.corner();
+      ordered_ = {array.at(time, sequence) + column, array.batch_stride};
     } else if (array) {
       scattered_ = {array.from(column), block.positions()};
     }
@@ -75,12 +78,6 @@ FASTRNN_INLINE void copy_row(T* to, const std::remove_const_t<T>* from, Range co
                  [&](auto copy) { copy(to + columns.begin, from + columns.begin); });
 }
 
-// The same, into a row of our own.
-template <class T>
-FASTRNN_INLINE void start_row(T* to, const std::remove_const_t<T>* from, Range columns) {
-  from ? copy_row(to, from, columns) : clear_padded(to, columns);
-}
-
 // Either side is a Matrix or ScatteredRows.
 template <class To, class From>
 void copy_rows(To to, From from, Range rows, Range columns) {
@@ -90,6 +87,13 @@ void copy_rows(To to, From from, Range rows, Range columns) {
       copy(to[row] + columns.begin, from[row] + columns.begin);
     }
   });
+}
+
+// The same, into rows of our own. An absent source is zeros.
+template <class T>
+void start_rows(Matrix<T> to, Matrix<const T> from, Range rows, Range columns) {
+  if (from) return copy_rows(to, from, rows, columns);
+  for (Index row = rows.begin; row < rows.end; ++row) clear_padded(to[row], columns);
 }
 
 // to = combine(a, b), in whole vectors.
@@ -106,7 +110,7 @@ void combine_rows(Matrix<T> to, Matrix<A> a, Matrix<T> b, Index rows, Range colu
 template <class T, class Source>
 void gather(Matrix<T> to, const BlockRows<Source>& source, Range rows, Range columns) {
   if (source.visit([&](auto from) { copy_rows(to, from, rows, columns); })) return;
-  for (Index row = rows.begin; row < rows.end; ++row) clear_padded(to[row], columns);
+  start_rows(to, {}, rows, columns);
 }
 
 // An absent target is skipped.
@@ -120,10 +124,31 @@ void prefetch_later(Prefetcher& prefetcher, const BlockRows<T>& array, Range row
   array.visit([&](auto indexed) { prefetcher.add(indexed, rows, columns); });
 }
 
-// A run's row of a [B, H] array of states, or null for zeros.
-template <class T>
-const T* state_of(const Run& run, Matrix<const T> states, bool applies) {
-  return states && applies ? states[run.sequence] : nullptr;
+// Starts each run's row from its sequence's in a [B, H] array of states if that `applies` to it,
+// and otherwise from zeros.
+template <class T, class Applies>
+void read_states(Matrix<T> to, Matrix<const T> states, const Group group, Range columns,
+                 Applies applies) {
+  if (!states) return start_rows(to, {}, {0, group.size}, columns);
+  with_copier<T>(columns.size(), [=](auto copy) {
+    for (Index i = 0; i < group.size; ++i) {
+      const Run run = group.run(i);
+      applies(run) ? copy(to[i] + columns.begin, states[run.sequence] + columns.begin)
+                   : clear_padded(to[i], columns);
+    }
+  });
+}
+
+// The way back, for those of `runs` to which it `applies`.
+template <class T, class Applies>
+void write_states(Matrix<T> states, Matrix<T> from, const Group group, Range runs, Range columns,
+                  Applies applies) {
+  with_copier<T>(columns.size(), [=](auto copy) {
+    for (Index i = runs.begin; i < runs.end; ++i) {
+      const Run run = group.run(i);
+      if (applies(run)) copy(states[run.sequence] + columns.begin, from[i] + columns.begin);
+    }
+  });
 }
 
 inline void touch_together(const Buffer* memory, Team& everyone) {

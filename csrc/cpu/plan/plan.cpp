@@ -52,10 +52,14 @@ Index choose_group_size(const Network& network, Index runs, int teams, bool trai
 
 // A block's input and output take half of the L2 cache, as long as that leaves enough rows to pay
 // for fetching the weights and updating their gradients.
-Index choose_block_rows(const Network& network, Index element_bytes, Index l2_bytes) {
+Index choose_block_rows(const Network& network, Index group_size, Index element_bytes,
+                        Index l2_bytes) {
+  constexpr Index kFewest = 192, kMost = 384;
   Index widest = network.widest();
   for (const Layer& layer : network.layers()) widest = std::max(widest, layer.sums());
-  return std::clamp<Index>(l2_bytes / (4 * widest * element_bytes), 192, 384);
+  // One step of a large group of tiny rows is quicker to find, and stays in the L1 cache.
+  if (widest * element_bytes <= kCacheLine && group_size > kFewest / 2) return kFewest;
+  return std::clamp(l2_bytes / (4 * widest * element_bytes), kFewest, kMost);
 }
 
 }  // namespace
@@ -115,9 +119,10 @@ Plan make_plan(const Network& network, const Schedule& schedule, Index element_b
   const Index row_bytes = network.widest() * element_bytes;
   const Index group_size = overrides.group_size.value_or(
       choose_group_size(network, schedule.runs(), plan.teams, training));
-  const Index block_rows = overrides.block_rows.value_or(std::min(
-      choose_block_rows(network, element_bytes, machine.l2_bytes), model.longest_block(plan)));
   plan.group_size = std::clamp<Index>(schedule.runs(), 1, group_size);
+  const Index block_rows = overrides.block_rows.value_or(
+      std::min(choose_block_rows(network, plan.group_size, element_bytes, machine.l2_bytes),
+               model.longest_block(plan)));
   plan.block_rows = std::max(std::min(block_rows, schedule.rows()), plan.group_size);
   // In a pipeline the next block is another thread's, and small products can hide no traffic.
   const bool may_prefetch =

@@ -64,6 +64,12 @@ std::vector<Hand> deal_hands(const std::vector<Run>& runs, Index sequences, Inde
 
 Schedule::Schedule(const Batch& batch, const Steps& counted)
     : steps_(batch.steps), sequences_(batch.sequences) {
+  const auto is_full = [&](std::int64_t length) { return length == steps_; };
+  if (!batch.packed && !counted.mask && !counted.reset &&
+      (!counted.lengths || std::all_of(counted.lengths, counted.lengths + sequences_, is_full))) {
+    rows_ = steps_ * sequences_, longest_ = sequences_ > 0 ? steps_ : 0;
+    return;
+  }
   runs_.reserve(sequences_);
   if (batch.packed) {
     add_packed(batch, counted);
@@ -122,26 +128,31 @@ void Schedule::add_episodes(const Steps& counted, Index sequence, Index length) 
 }
 
 void Schedule::deal(int teams, Index group_size) {
-  const Run* next = runs_.data();
-  if (teams == 1) return add_groups(next, runs(), group_size);
-  const std::vector<Hand> hands = deal_hands(runs_, sequences_, rows_, teams);
-  auto unused = runs_.begin();
-  for (const Hand& hand : hands) {
-    unused = std::copy(hand.runs.begin(), hand.runs.end(), unused);
-    add_groups(next, hand.runs.size(), group_size);
-    next += hand.runs.size();
+  if (teams == 1 || runs_.empty()) {
+    const auto cut = [&](int team) { return ceil_div(runs() * team, teams); };
+    for (int team = 0; team < teams; ++team) add_groups({cut(team), cut(team + 1)}, group_size);
+    return;
+  }
+  Range dealt;
+  for (const Hand& hand : deal_hands(runs_, sequences_, rows_, teams)) {
+    dealt = {dealt.end, dealt.end + Index(hand.runs.size())};
+    std::copy(hand.runs.begin(), hand.runs.end(), runs_.begin() + dealt.begin);
+    add_groups(dealt, group_size);
   }
 }
 
-void Schedule::add_groups(const Run* runs, Index count, Index group_size) {
+void Schedule::add_groups(Range runs, Index group_size) {
   std::vector<Group>& groups = groups_.emplace_back();
-  while (count > 0) {
-    const Index even = ceil_div(count, ceil_div(count, group_size));
-    Group group{runs, std::min({round_up(even, kTileRows), group_size, count}), dealt_rows_, 0};
-    for (Index i = 0; i < group.size; ++i) group.rows += runs++->length;
+  while (runs.size() > 0) {
+    const Index even = ceil_div(runs.size(), ceil_div(runs.size(), group_size));
+    const Index size = std::min({round_up(even, kTileRows), group_size, runs.size()});
+    const Run* const listed = runs_.empty() ? nullptr : &runs_[runs.begin];
+    const Run whole{runs.begin, 0, steps_, true, true, false};
+    Group group{listed, listed ? *listed : whole, size, dealt_rows_, 0};
+    for (Index i = 0; i < size; ++i) group.rows += group.run(i).length;
     groups.push_back(group);
     dealt_rows_ += group.rows;
-    count -= group.size;
+    runs.begin += size;
   }
 }
 

@@ -25,9 +25,14 @@ struct Run {
 };
 
 struct Group {
-  const Run* runs;
+  const Run* listed;  // Null for whole sequences that follow each other, which need no list.
+  Run first;
   Index size;
   Index first_row, rows;
+
+  Run run(Index i) const {
+    return listed ? listed[i] : Run{first.sequence + i, 0, first.length, true, true, false};
+  }
 };
 
 // Where a row lies in the caller's arrays.
@@ -52,7 +57,7 @@ class Schedule {
 
   Index steps() const { return steps_; }
   Index sequences() const { return sequences_; }
-  Index runs() const { return runs_.size(); }
+  Index runs() const { return runs_.empty() ? sequences_ : runs_.size(); }
   Index rows() const { return rows_; }
   Index longest() const { return longest_; }
   const Index* step_rows() const { return step_rows_.empty() ? nullptr : step_rows_.data(); }
@@ -65,9 +70,9 @@ class Schedule {
   }
 
   // The positions of one step of a group's first `runs` runs.
-  void locate(const Group& group, Index step, Index runs, Position* positions) const {
+  void locate(const Group group, Index step, Index runs, Position* positions) const {
     for (Index i = 0; i < runs; ++i)
-      positions[i] = {group.runs[i].first + step, group.runs[i].sequence};
+      positions[i] = {group.run(i).first + step, group.run(i).sequence};
     if (times_.empty()) return;
     for (Index i = 0; i < runs; ++i) positions[i].time = times_[positions[i].time];
   }
@@ -76,10 +81,10 @@ class Schedule {
   void add_packed(const Batch& batch, const Steps& counted);
   void add_sequence(const Steps& counted, Index sequence);
   void add_episodes(const Steps& counted, Index sequence, Index length);
-  void add_groups(const Run* runs, Index count, Index group_size);
+  void add_groups(Range runs, Index group_size);
 
   Index steps_, sequences_, rows_ = 0, longest_ = 0, dealt_rows_ = 0;
-  std::vector<Run> runs_;
+  std::vector<Run> runs_;  // Empty if each is a whole sequence.
   std::vector<Index> times_, step_rows_;
   std::vector<Gap> gaps_;
   std::vector<std::vector<Group>> groups_;
