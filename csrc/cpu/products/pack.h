@@ -10,8 +10,11 @@
 namespace fastrnn::FASTRNN_ISA {
 
 // A stride of an odd number of cache lines, which spreads rows over all the sets of a cache.
+// The shortest rows lie two to a line.
 template <class T>
 constexpr Index spread_stride(Index count) {
+  constexpr Index kHalfLine = kLineElements<T> / 2;
+  if (count <= kHalfLine && kLanes<T> <= kHalfLine) return kHalfLine;
   return (ceil_div(count, kLineElements<T>) | 1) * kLineElements<T>;
 }
 
@@ -27,11 +30,11 @@ template <class T>
 void pack(Panels<T> b, Matrix<const T> w, Index depth, Range columns) {
   const Index whole = columns.begin + (w ? columns.size() / kLanes<T> * kLanes<T> : 0);
   // A few rows at a time, so that the reads and the writes both use whole cache lines.
-  constexpr Index kBand = 8;
-  for (Index first = 0; first < depth && whole > columns.begin; first += kBand) {
+  const Index band = whole - columns.begin > kLanes<T> ? 8 : depth;
+  for (Index first = 0; first < depth && whole > columns.begin; first += band) {
     for (Index column = columns.begin; column < whole; column += kLanes<T>) {
       T* const panel = b.at(0, column);
-      for (Index k = first; k < std::min(first + kBand, depth); ++k)
+      for (Index k = first; k < std::min(first + band, depth); ++k)
         store(panel + k * kLanes<T>, load(w[k] + column));
     }
   }
