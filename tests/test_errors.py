@@ -37,7 +37,13 @@ def raises(error, text):
         ({"x": None}, TypeError, "x is None; expected real numbers"),
         ({"x": X + 1j}, TypeError, "x has type complex64; expected real"),
         ({"x": X.astype(str)}, TypeError, "x has type <U"),
-        ({"x": [zeros(4, 3), zeros(2, 3)]}, ValueError, "x has items of unequal shape...lengths="),
+        ({"x": [zeros(4, 3), zeros(2, 3)]}, ValueError, "shape, [4, 3] and [2, 3]...lengths="),
+        (
+            {"state": [[0] * 5, [0] * 4]},
+            ValueError,
+            "state has items of unequal shape, [5] and [4]",
+        ),
+        ({"x": [[[0] * 3, [0] * 2]]}, ValueError, "x has items of unequal shape, [3] and [2]"),
         ({"x": np.ma.masked_equal(X, 0)}, TypeError, "x has masked elements"),
         ({"x": [*X[1:], np.ma.masked_equal(X[0], 0)]}, TypeError, "x has masked elements"),
         ({"x": [tuple(np.ma.masked_equal(X[0], 0))]}, TypeError, "x has masked elements"),
@@ -52,6 +58,8 @@ def raises(error, text):
         ),
         ({"lengths": [2, -1]}, ValueError, "lengths[1] is -1"),
         ({"lengths": [2, 1.5]}, ValueError, "lengths[1] is 1.5"),
+        ({"lengths": [[2, 1.5]]}, ValueError, "lengths[0, 1] is 1.5; expected a whole number"),
+        ({"lengths": 1.5}, ValueError, "lengths is 1.5; expected a whole number"),
         ({"lengths": [2, np.nan]}, ValueError, "lengths[1] is nan"),
         ({"lengths": [np.inf, 1]}, ValueError, "lengths[0] is inf"),
         ({"lengths": np.uint64([1, 2**64 - 1])}, ValueError, "lengths[1] is 18446744073709551615"),
@@ -152,6 +160,7 @@ def test_backward(module, options, arguments, error, text):
         (lambda: Elman.random(3, 0), ValueError, "hidden_size is 0; expected at least 1"),
         (lambda: Elman.random(2.5, 3), TypeError, "input_size is 2.5; expected an integer"),
         (lambda: Elman.random(2, 3, dtype=int), TypeError, "dtype is <class 'int'>"),
+        (lambda: fastrnn.Stream(LAYER, 2**62), MemoryError, "pass fewer sequences"),
         (lambda: fastrnn.set_num_threads(0), ValueError, "threads is 0"),
         (
             lambda: fastrnn.set_num_threads(10**6),
@@ -193,6 +202,45 @@ def test_tensors(torch):
         fastrnn.forward(torch.zeros(4, 2, 3, device="meta"), tensors)
     with raises(TypeError, "w_hh is NumPy float32; expected PyTorch float32"):
         fastrnn.forward(X, replace(tensors, w_hh=LAYER.w_hh))
+    with raises(ValueError, "lengths is on meta; expected the CPU"):
+        fastrnn.forward(X, tensors, lengths=torch.ones(2, device="meta"))
+    with raises(TypeError, "x is a sparse_coo tensor; expected a dense one"):
+        fastrnn.forward(torch.ones(4, 2, 3).to_sparse(), tensors)
+    with raises(TypeError, "w_hh is a sparse_coo tensor; expected a dense one"):
+        fastrnn.forward(X, replace(tensors, w_hh=tensors.w_hh.to_sparse()))
+    with raises(TypeError, "x is a nested tensor; expected a dense one"):
+        fastrnn.forward(torch.nested.nested_tensor([X[0], X[1]], layout=torch.jagged), tensors)
+    with raises(TypeError, "x is a PackedSequence; expected a padded array, and lengths="):
+        fastrnn.forward(torch.nn.utils.rnn.pack_sequence([torch.ones(4, 3)]), tensors)
+
+
+@pytest.mark.parametrize(
+    ("batch_sizes", "text"),
+    [
+        ([2, 2, 2, 2], "batch_sizes counts 8 rows; expected 6, as the packed data has"),
+        ([2, 3, 1], "batch_sizes[1] is 3; expected a size from 0 to 2, the size before it"),
+        ([4, 3, -1], "batch_sizes[2] is -1; expected a size from 0 to 3"),
+        ([9, 1], "batch_sizes[0] is 9; expected a size from 0 to 6, the rows of the packed data"),
+        ([3.5, 2.5], "batch_sizes[0] is 3.5; expected a whole number"),
+        ([[3, 3]], "batch_sizes has shape [1, 2]; expected [T]"),
+        ([], "batch_sizes has shape [0]; expected [T], with T at least 1"),
+    ],
+)
+def test_a_packed_sequence_whose_sizes_do_not_fit(torch, batch_sizes, text):
+    from fastrnn.torch import GRU
+
+    packed = torch.nn.utils.rnn.PackedSequence(torch.zeros(6, 3), torch.tensor(batch_sizes))
+    with raises(ValueError, text):
+        GRU(3, 4)(packed)
+
+
+def test_a_module_whose_layers_differ_in_width(torch):
+    from fastrnn.torch import GRU
+
+    module = GRU(3, 4, 2, bias=False)
+    module.weight_ih_l1.data, module.weight_hh_l1.data = torch.zeros(15, 4), torch.zeros(15, 5)
+    with raises(ValueError, "w_hh of layer 1 has shape [15, 5]; expected [12, 4]"):
+        module(torch.zeros(4, 2, 3))
 
 
 def test_a_job_too_large_for_memory():

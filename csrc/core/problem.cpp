@@ -1,8 +1,5 @@
 #include "core/problem.h"
 
-#include <functional>
-#include <numeric>
-
 #include "core/refusal.h"
 #include "runtime/memory.h"
 
@@ -12,14 +9,21 @@ namespace {
 using std::to_string;
 
 Batch read_packed(const Array& x, const Array& batch_sizes) {
-  require(x.shape.rank() == 2 && batch_sizes.shape.rank() == 1 && batch_sizes.on_host,
-          "batch_sizes");
+  require(x.shape.rank() == 2 && batch_sizes.on_host, "batch_sizes");
+  if (batch_sizes.shape.rank() != 1 || batch_sizes.shape.has_zero())
+    refuse_shape({"batch_sizes"}, batch_sizes, "[T], with T at least 1");
   const auto* const sizes = static_cast<const std::int64_t*>(batch_sizes.data);
   const Index steps = batch_sizes.shape[0], rows = x.shape[0];
-  if (steps == 0 || sizes[steps - 1] < 0 || !std::is_sorted(sizes, sizes + steps, std::greater()))
-    throw Refusal({"batch_sizes"}, " is empty, negative or rising; expected sizes that only fall");
-  if (sizes[0] <= rows) checked_size(steps, sizes[0]);  // So that their sum cannot overflow.
-  const Index total = sizes[0] > rows ? sizes[0] : std::accumulate(sizes, sizes + steps, Index{0});
+  Index total = 0;
+  for (Index t = 0; t < steps; total += sizes[t++]) {
+    const Index most = t == 0 ? rows : sizes[t - 1];
+    if (t == 1) checked_size(steps, most);  // So that the total cannot overflow.
+    if (sizes[t] >= 0 && sizes[t] <= most) continue;
+    throw Refusal({"batch_sizes"},
+                  "[" + to_string(t) + "] is " + to_string(sizes[t]) +
+                      "; expected a size from 0 to " + to_string(most) +
+                      (t == 0 ? ", the rows of the packed data" : ", the size before it"));
+  }
   if (total != rows) {
     throw Refusal({"batch_sizes"}, " counts " + to_string(total) + " rows; expected " +
                                        to_string(rows) + ", as the packed data has");
@@ -110,6 +114,14 @@ void check_lengths(const Batch& batch, const Array& lengths) {
   }
 }
 
+// A stacked state has one width for all the layers.
+[[noreturn]] void refuse_unlike(const std::vector<Layer>& layers, Index index) {
+  throw Refusal({"w_hh", index}, " of layer " + to_string(index) + " has shape " +
+                                     layers[index].shape_of(kWHh).text() + "; expected " +
+                                     layers[0].shape_of(kWHh).text() +
+                                     ", since a module's layers are all like the first");
+}
+
 }  // namespace
 
 Problem::Problem(const Model& model, const Arguments& arguments)
@@ -148,7 +160,8 @@ std::vector<Sizes> Problem::state_shapes() const {
     const bool adds_arrays = !stacked || shapes.empty();
     for (int part = 0; adds_arrays && part < layer.cell.states(); ++part)
       shapes.push_back(Sizes(rows).append(layer.state_width(part)));
-    require(adds_arrays || layer.has_state_like(layers[0]), "a stacked layer");
+    if (!adds_arrays && !layer.has_state_like(layers[0]))
+      refuse_unlike(layers, &layer - &layers[0]);
   }
   return shapes;
 }

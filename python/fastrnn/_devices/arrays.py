@@ -153,7 +153,8 @@ def kind_of(kind: type, dtype: Any, name: str) -> tuple[str, str]:
 
 def refuse_boolean(array: Array, name: str) -> None:
     if type_of(array) == "bool":
-        raise TypeError(f"{name} has type bool; expected whole numbers (is it meant as mask=?)")
+        hint = " (is it meant as mask=?)" if name == "lengths" else ""
+        raise TypeError(f"{name} has type bool; expected whole numbers{hint}")
 
 
 def device_of(value: Any) -> str:
@@ -178,6 +179,10 @@ def outside_inference_mode() -> AbstractContextManager[Any]:
     return sys.modules["torch"].inference_mode(False) if inside else nullcontext()
 
 
+def _layout_of(tensor: Array) -> str:
+    return "nested" if tensor.is_nested else str(tensor.layout).removeprefix("torch.")
+
+
 def check_usable(value: Any, name: str, device: str) -> None:
     if (
         getattr(value, "requires_grad", False)
@@ -188,6 +193,8 @@ def check_usable(value: Any, name: str, device: str) -> None:
             f"{name} is a tensor that autograd is tracking, and this call would cut it from the "
             f"graph; use the modules of fastrnn.torch, or pass {name}.detach()"
         )
+    if library_of(value) == "PyTorch" and (layout := _layout_of(value)) != "strided":
+        raise TypeError(f"{name} is a {layout} tensor; expected a dense one")
     if device_of(value) != device:
         raise ValueError(
             f"{name} is on {device_of(value)}; expected {device}, where the layers are"

@@ -37,7 +37,8 @@ def recycled(shape: Sequence[int], dtype: Any) -> NumPyArray:
     block as soon as it was freed, and take more memory for the next.
     """
     kind: np.dtype[Any] = np.dtype(dtype)
-    return _native.empty_bytes(prod(shape) * kind.itemsize).view(kind).reshape(shape)
+    count = min(prod(shape) * kind.itemsize, sys.maxsize)  # So many get a MemoryError.
+    return _native.empty_bytes(count).view(kind).reshape(shape)
 
 
 def widen_tensor(tensor: Array) -> Array:
@@ -62,6 +63,8 @@ def to_numpy(value: Any, name: str) -> NumPyArray:
         numpy_lacks_it = value.dtype is sys.modules["torch"].bfloat16
         value = (widen_tensor(value) if numpy_lacks_it else value).numpy(force=True)
     elif isinstance(value, (list, tuple)):
+        if type(value).__name__ == "PackedSequence":
+            raise TypeError(f"{name} is a PackedSequence; expected a padded array, and lengths=")
         if value and library_of(value[0]) == "PyTorch":
             value = [to_numpy(item, f"{name}[{index}]") for index, item in enumerate(value)]
     elif hasattr(value, "__dlpack__") and not hasattr(value, "__array__"):
@@ -72,9 +75,10 @@ def to_numpy(value: Any, name: str) -> NumPyArray:
         if array.dtype.kind == "O":  # As pandas gives for columns of mixed type.
             array = np.array(array.tolist())
     except ValueError as error:
+        hint = " (pad the sequences and pass lengths=)" if name == "x" else ""
         raise ValueError(
-            f"{name} has items of unequal shape; expected a rectangular array "
-            "(pad the sequences and pass lengths=)"
+            f"{name} has items of unequal shape{_unequal_shapes(value)}; "
+            f"expected a rectangular array{hint}"
         ) from error
     if array.dtype.kind in "fiub":
         return array
@@ -82,6 +86,19 @@ def to_numpy(value: Any, name: str) -> NumPyArray:
         return array.astype(np.float32)
     given = f"has type {array.dtype}" if array.ndim else f"is {describe(value)}"
     raise TypeError(f"{name} {given}; expected real numbers")
+
+
+def _unequal_shapes(items: Any) -> str:
+    """The first two shapes that differ, at whatever depth of a nested list they are."""
+    shapes: list[list[int]] = []
+    for item in items if isinstance(items, (list, tuple)) else ():
+        try:
+            shapes.append(list(np.shape(item)))
+        except ValueError:
+            return _unequal_shapes(item)
+        if shapes[-1] != shapes[0]:
+            return f", {shapes[0]} and {shapes[-1]}"
+    return ""
 
 
 def _unmasked(value: Any, name: str, axes: int = 3) -> Any:
@@ -104,9 +121,9 @@ def to_integers(value: Any, name: str) -> NumPyArray:
         return np.array(array, np.int64, order="C")
     with np.errstate(invalid="ignore"):
         whole = np.array(array, np.int64, order="C")
-    for index in np.flatnonzero(whole != array)[:1]:
+    for index in np.argwhere(whole != array)[:1].tolist():
         raise ValueError(
-            f"{name}[{index}] is {array.flat[index]}; expected a whole number from 0 to T"
+            f"{name}{index or ''} is {array[tuple(index)]}; expected a whole number below 2**63"
         )
     return whole
 
@@ -125,7 +142,7 @@ class HostArrays(Arrays):
 
     def read_weight(self, value: Any, name: str) -> NumPyArray:
         """`Tensor.numpy` would forbid resizing the storage for ever, and sharding does that."""
-        if not self._torch or self.type_name == "bfloat16" or value.layout != self._torch.strided:
+        if not self._torch or self.type_name == "bfloat16":
             return to_numpy(value, name)
         check_usable(value, name, HOST)
         if value.numel() and not value.data_ptr():
@@ -134,7 +151,7 @@ class HostArrays(Arrays):
 
     def read_integers(self, value: Any, name: str) -> NumPyArray:
         library = library_of(value)
-        if library == "PyTorch":
+        if library == "PyTorch" and not value.is_meta:
             value = value.cpu()
         return to_integers(value.get() if library == "CuPy" else value, name)
 
