@@ -5,6 +5,7 @@
 #pragma once
 
 #include <cstdint>
+#include <utility>
 
 #include "core/views.h"
 #include "runtime/isa.h"
@@ -45,6 +46,14 @@ FASTRNN_INLINE Vec<T> broadcast(T value) {
 template <int kBytes = kVectorBytes, class T>
 FASTRNN_INLINE typename VectorOf<T, kBytes>::Type load(const T* from) {
   return *reinterpret_cast<const typename VectorOf<T, kBytes>::Unaligned*>(from);
+}
+
+// Lane i is from[i * stride].
+template <class T>
+FASTRNN_INLINE Vec<T> load_strided(const T* from, Index stride) {
+  return [=]<std::size_t... kLane>(std::index_sequence<kLane...>) FASTRNN_INLINE_LAMBDA {
+    return Vec<T>{from[Index{kLane} * stride]...};
+  }(std::make_index_sequence<kLanes<T>>());
 }
 
 // For a vector with several uses, which GCC would load again for each. That halves the speed of a

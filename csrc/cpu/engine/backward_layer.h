@@ -53,7 +53,7 @@ class BackwardLayer {
   void run_recurrence(bool wants_initial_gradient) const {
     const Matrix<T> gradient = at_.above(layer_), dsums = at_.sums(layer_);
     const Matrix<const T> kept = layer_.cell.kept ? saved_.rows.kept.from(first_row()) : output();
-    const Pointwise<T> cell = pointwise<T>(layer_.kind);
+    const Pointwise<T> cell = pointwise<T>(layer_.kind, layer_.units);
     BackwardRows<T> rows{.more_dh = rows_.carry,
                          .dgated = rows_.inner,
                          .dmemory = rows_.memory,

@@ -30,6 +30,26 @@ struct Patch {
   }
 };
 
+// A bundle that has one row's only unit in each lane.
+template <class T, int kCount>
+struct ColumnPatch {
+  using Math = VectorMath<T, kCount>;
+  using Value = typename Math::Value;
+  static constexpr Index kRows = kCount * kLanes<T>;
+
+  Index row;
+
+  FASTRNN_INLINE Value read(Matrix<const T> array, Index offset = 0) const {
+    return Value::of([&](int i) FASTRNN_INLINE_LAMBDA {
+      return load_strided(array[row + i * kLanes<T>] + offset, array.stride);
+    });
+  }
+  FASTRNN_INLINE void write(const Value& value, Matrix<T> array) const {
+    FASTRNN_UNROLL
+    for (Index i = 0; i < kRows; ++i) *array[row + i] = value.parts[i / kLanes<T>][i % kLanes<T>];
+  }
+};
+
 // Calls `Equations::at(step, patch)` for bundles of at most kCount vectors that cover a step.
 //
 // The odd vectors at a row's end go first, the last of all: what that writes past a gate's end is

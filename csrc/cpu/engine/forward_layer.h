@@ -53,7 +53,7 @@ class ForwardLayer {
   // Takes a block of input to the block above. `saved` starts at the block's first row.
   void run(Matrix<const T> input, const SavedRows<T>& saved) const {
     const Matrix<T> sums = at_.sums(layer_), output = at_.above(layer_);
-    const Pointwise<T> cell = pointwise<T>(layer_.kind);
+    const Pointwise<T> cell = pointwise<T>(layer_.kind, layer_.units);
     Product<T> inputs{.a = input,
                       .start = weights_.input_bias,
                       .c = sums,

@@ -47,12 +47,15 @@ struct Pointwise {
 template <class AnyCell, class T>
 class CellRows {
  public:
-  static Pointwise<T> functions() {
+  static Pointwise<T> functions(Index units) {
     constexpr int kBackwardBundle = kShape.memory == Memory::c ? 2 : 1;
     Pointwise<T> cell{Cover<T, 4, Whole>::apply, Cover<T, kBackwardBundle, Whole>::apply};
     if constexpr (kShape.gates_last_operand) {
       cell.gated_state = Cover<T, 1, InnerOperand>::apply;
       cell.candidate_gradient = Cover<T, 1, InnerOperand>::apply;
+    }
+    if constexpr (kShape.gates == 1) {
+      if (units == 1) cell.forward = forward_one_unit;
     }
     return cell;
   }
@@ -64,10 +67,12 @@ class CellRows {
       auto unit = read(step, patch);
       patch.write(Cell<Patch>::forward(unit), step.result);
       if (kShape.memory != Memory::none) patch.write(unit.memory, step.memory);
-      if (!step.kept) return;
-      FASTRNN_UNROLL
-      for (int i = 0; i < kShape.kept; ++i)
-        patch.write(unit.kept[i], step.kept, i * kLanes<T>, kShape.kept);
+      if constexpr (kShape.kept > 0) {
+        if (!step.kept) return;
+        FASTRNN_UNROLL
+        for (int i = 0; i < kShape.kept; ++i)
+          patch.write(unit.kept[i], step.kept, i * kLanes<T>, kShape.kept);
+      }
     }
 
     template <class Patch>
@@ -80,6 +85,16 @@ class CellRows {
         patch.write(unit.dsums[i], step.result, i * step.width);
     }
   };
+
+  // A vector for each row would be nearly empty. Gated cells would have too much to move.
+  static void forward_one_unit(const ForwardRows<T>& step) {
+    using Patch = ColumnPatch<T, 2>;
+    const Index first = step.units.size() > 0 ? step.rows % Patch::kRows : step.rows;
+    ForwardRows<T> rest = step;
+    rest.rows = first;
+    Cover<T, 4, Whole>::apply(rest);
+    for (Index row = first; row < step.rows; row += Patch::kRows) Whole::at(rest, Patch{row});
+  }
 
   struct InnerOperand {
     template <class Patch>
@@ -130,9 +145,9 @@ class CellRows {
 };
 
 template <class T>
-Pointwise<T> pointwise(Kind kind) {
+Pointwise<T> pointwise(Kind kind, Index units) {
   return with_cell<VectorMath<T, 1>>(
-      kind, [](auto cell) { return CellRows<decltype(cell), T>::functions(); });
+      kind, [=](auto cell) { return CellRows<decltype(cell), T>::functions(units); });
 }
 
 }  // namespace fastrnn::FASTRNN_ISA

@@ -81,6 +81,11 @@ FASTRNN_INLINE void copy_row(T* to, const std::remove_const_t<T>* from, Range co
 // Either side is a Matrix or ScatteredRows.
 template <class To, class From>
 void copy_rows(To to, From from, Range rows, Range columns) {
+  if constexpr (requires { to.stride + from.stride; }) {
+    // Rows with nothing between them are one long row.
+    if (to.stride == columns.end && from.stride == columns.end && columns.begin == 0)
+      columns = {rows.begin * to.stride, rows.end * to.stride}, rows = {0, 1};
+  }
   with_copier<std::remove_pointer_t<decltype(to[0])>>(columns.size(), [=](auto copy) {
 #pragma GCC unroll 4
     for (Index row = rows.begin; row < rows.end; ++row) {

@@ -148,8 +148,8 @@ void Schedule::add_groups(Range runs, Index group_size) {
     const Index size = std::min({round_up(even, kTileRows), group_size, runs.size()});
     const Run* const listed = runs_.empty() ? nullptr : &runs_[runs.begin];
     const Run whole{runs.begin, 0, steps_, true, true, false};
-    Group group{listed, listed ? *listed : whole, size, dealt_rows_, 0};
-    for (Index i = 0; i < size; ++i) group.rows += group.run(i).length;
+    Group group{listed, listed ? *listed : whole, size, dealt_rows_, listed ? 0 : size * steps_};
+    for (Index i = 0; listed && i < size; ++i) group.rows += listed[i].length;
     groups.push_back(group);
     dealt_rows_ += group.rows;
     runs.begin += size;
