@@ -16,7 +16,9 @@ def _guarded(array, at_end, writable):
     size = -(-array.nbytes // PAGE) * PAGE
     memory = np.frombuffer(mmap.mmap(-1, PAGE + size + PAGE), np.uint8)
     start = PAGE + (size - array.nbytes) * at_end
-    moved = np.ndarray(array.shape, array.dtype, memory, start)
+    moved = np.ndarray(
+        array.shape, array.dtype, memory, start, order="F" if np.isfortran(array) else "C"
+    )
     moved[...] = array
     moved.flags.writeable = writable
     assert _mprotect(memory.ctypes.data, memory.nbytes, 0) == 0

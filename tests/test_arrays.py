@@ -60,8 +60,9 @@ def test_any_layout_gives_the_same_bits(isa, force, layout, pack):
         problem, _ = draw_problem(seed, np.float32 if seed % 2 else np.float64)
         clean, changed = problem.solve(), with_inputs(problem, LAYOUTS[layout])
         assert_identical(changed.solve(), clean)
-        changed.layers = fastrnn.map_arrays(LAYOUTS[layout], problem.layers)
-        assert_identical(changed.solve(), clean)
+        if layout != "fortran":  # Such weights are summed in another order: see test_column_major.
+            changed.layers = fastrnn.map_arrays(LAYOUTS[layout], problem.layers)
+            assert_identical(changed.solve(), clean)
 
 
 @pytest.mark.parametrize("form", [np.float64, np.float16, np.int64, np.uint8, bool, object, list])

@@ -53,13 +53,36 @@ def odd_stack(dtype, shift):
 
 
 @pytest.mark.parametrize("dtype", DTYPES)
-def test_every_cell_at_odd_widths(plan, dtype):
+@pytest.mark.parametrize("layout", [np.asarray, np.asfortranarray])
+def test_every_cell_at_odd_widths(plan, layout, dtype):
     for layer in (layer for shift in (plan, plan + 1) for layer in odd_stack(dtype, shift)):
+        layer = fastrnn.map_arrays(layout, layer)
         problem = make_problem(layer, 3, 7)
         exact = problem.exact()
         assert_close(problem.solve(), exact)
         y = fastrnn.forward(problem.x, layer, **problem.options, save=False).y
         assert_close({"y": y}, {"y": exact["y"]})
+
+
+@pytest.mark.parametrize("dtype", DTYPES)
+@pytest.mark.parametrize("plan", ["unpacked", "units over 3"], indirect=True)
+@pytest.mark.parametrize("layout", [np.asarray, np.asfortranarray])
+def test_weights_whose_rows_are_half_a_page_apart(plan, layout, dtype):
+    """With enough rows, they are packed a little at a time."""
+    for inputs, units in [(512, 35), (35, 512)]:
+        layer = fastrnn.map_arrays(layout, random_cell("tanh", inputs, units, dtype=dtype, seed=0))
+        problem = make_problem(layer, 1, 13)
+        assert_close(problem.solve(), problem.exact())
+
+
+@pytest.mark.parametrize("plan", ["planned", "batch over 2"], indirect=True)
+@pytest.mark.parametrize("batch_first", [False, True])
+def test_a_large_batch_of_tiny_rows(plan, batch_first):
+    """Each block is one step of a part of the batch, which is read where it lies."""
+    for kind, inputs, units in [("tanh", 1, 1), ("tanh", 9, 1), ("gru", 3, 2), ("lstm", 16, 3)]:
+        layers = Bidirectional(*(random_cell(kind, inputs, units, seed=seed) for seed in (0, 1)))
+        problem = make_problem(layers, 3, 601, batch_first=batch_first)
+        assert_close(problem.solve(), problem.exact())
 
 
 @pytest.mark.parametrize("dtype", DTYPES)

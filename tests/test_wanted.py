@@ -53,10 +53,11 @@ def test_any_subset_on_a_gpu(gpu, family):
 
 @pytest.mark.parametrize("dtype", [np.float32, np.float64])
 @pytest.mark.parametrize("plan", PLANS)
-def test_deferred_gradients_are_the_sum_over_the_calls(isa, force, plan, dtype):
+@pytest.mark.parametrize("layout", [np.asarray, np.asfortranarray])
+def test_deferred_gradients_are_the_sum_over_the_calls(isa, force, layout, plan, dtype):
     """The calls fill several blocks. One has no rows, and one has more than a block."""
     force(isa=isa, **PLANS[plan])
-    layers, rng = mixed_stack(dtype), np.random.default_rng(0)
+    layers, rng = fastrnn.map_arrays(layout, mixed_stack(dtype)), np.random.default_rng(0)
     flags = (rng.random(len(fastrnn.parameters(layers))) < 0.8).tolist()
     deferred, totals = None, [0] * len(flags)
     for index, (steps, batch) in enumerate([(1, 150), (3, 70), (2, 0), (1, 200), (9, 50), (1, 1)]):
