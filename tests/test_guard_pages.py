@@ -67,9 +67,9 @@ def test_every_cell_at_odd_widths(plan, layout, dtype):
 @pytest.mark.parametrize("dtype", DTYPES)
 @pytest.mark.parametrize("plan", ["unpacked", "units over 3"], indirect=True)
 @pytest.mark.parametrize("layout", [np.asarray, np.asfortranarray])
-def test_weights_whose_rows_are_half_a_page_apart(plan, layout, dtype):
+def test_weights_whose_rows_are_whole_pages_apart(plan, layout, dtype):
     """With enough rows, they are packed a little at a time."""
-    for inputs, units in [(512, 35), (35, 512)]:
+    for inputs, units in [(1024, 35), (35, 1024)]:
         layer = fastrnn.map_arrays(layout, random_cell("tanh", inputs, units, dtype=dtype, seed=0))
         problem = make_problem(layer, 1, 13)
         assert_close(problem.solve(), problem.exact())

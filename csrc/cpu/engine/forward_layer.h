@@ -130,7 +130,7 @@ class ForwardLayer {
   }
 
   // These runs have ended. Writes the final state of each sequence that ends with them.
-  void leave(Range runs, Matrix<T> h) const {
+  [[gnu::noinline]] void leave(Range runs, Matrix<T> h) const {
     const auto leaves = [reverse = layer_.reverse](const Run& run) { return run.leaves(reverse); };
     write_states(arrays_.final.h, h, at_.group, runs, outputs_, leaves);
     if (layer_.has_c())

@@ -63,9 +63,7 @@ class WeightMatrix {
   }
 
   FASTRNN_INLINE void apply(const Product<T>& product) const {
-    if (first_packed_ == 0) return multiply(product, packed_);
-    if (copy_ || is_transposed_) return multiply_by_dots<T>(product, copy_ ? copy_ : given_);
-    apply_tiles_in_place(product);
+    first_packed_ == 0 ? multiply(product, packed_) : apply_in_place(product);
   }
 
   // The product's own columns are overwritten.
@@ -94,7 +92,9 @@ class WeightMatrix {
     return in_parts;
   }
 
-  void apply_tiles_in_place(Product<T> p) const {
+  [[gnu::noinline]] void apply_in_place(const Product<T>& product) const {
+    if (copy_ || is_transposed_) return multiply_by_dots<T>(product, copy_ ? copy_ : given_);
+    Product<T> p = product;
     const Range columns = p.columns;
     p.columns.end = std::min(columns.end, first_packed_);
     if (p.columns.size() > 0) multiply(p, RowMajor<T>{given_.data, given_.stride});

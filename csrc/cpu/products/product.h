@@ -137,8 +137,8 @@ void multiply(const Product<T>& p, RowMajor<T> b) {
   using namespace detail;
   const Index row_bytes = sizeof(T) * std::max<Index>(std::abs(b.stride), 1);
   const bool is_uncached = p.depth * row_bytes >= kUncachedBytes;
-  // Rows that lie a multiple of half a page apart evict each other before the next tile reads them.
-  const bool stages = p.rows > 2 * kTileRows && (is_uncached || row_bytes % 2048 == 0);
+  // Rows that lie whole pages apart evict each other before the next tile reads them.
+  const bool stages = p.rows > 2 * kTileRows && (is_uncached || row_bytes % kPageBytes == 0);
   const Index streams = is_uncached && !stages ? kRowStreamsFromMemory : kRowStreams;
   const Index deepest =
       std::clamp(kShortRowsBytes / row_bytes, streams, stages ? streams : kDeepest);
