@@ -137,12 +137,8 @@ def run_backward(
         name_fault(error, stack, dstate)
         raise
     arrays = backend.arrays
-    if stack.shares_arrays():
-        dweights = _add_shared(arrays, stack, dweights)
-    elif arrays.rounds:
-        dweights = [
-            tuple(d if d is None else arrays.export_values(d) for d in ds) for ds in dweights
-        ]
+    if arrays.rounds or stack.shares_arrays():
+        dweights = _export_gradients(arrays, stack, dweights)
     if arrays.rounds and input_grad:
         dx = arrays.export_values(dx)
     return Gradients(dx, stack.nest_state(dinitial), stack.rebuild(dweights))
@@ -189,8 +185,8 @@ def _add_last(backend: Backend, tape: Any, stack: Stack, given: States, dlast: A
     return dstates
 
 
-def _add_shared(arrays: Arrays, stack: Stack, dweights: list[Weights]) -> list[Weights]:
-    """An array that appears several times gets the sum of its gradients."""
+def _export_gradients(arrays: Arrays, stack: Stack, dweights: list[Weights]) -> list[Weights]:
+    """In the layers' type. An array that appears several times gets the sum of its gradients."""
     totals: dict[int, Any] = {}
     with arrays.scope():
         for record, gradients in zip(stack.records, dweights, strict=True):
