@@ -42,13 +42,9 @@ class _Decoder:
 
 
 def decoder_contenders(name: str, library: Any, problem: Problem) -> Iterator[Contender]:
+    """The cell comes first, and so gives the main figure."""
     for kind in get_args(Kind):
         yield from _contenders(f"{name} {kind}", library, kind, problem)
-
-
-def fastrnn_decoder_contenders(problem: Problem) -> list[Contender]:
-    """The cell comes first, and so gives the main figure."""
-    return list(decoder_contenders("fastrnn", import_module("fastrnn.torch"), problem))
 
 
 def graph_keeping_loop(library_name: str, kind: Kind, problem: Problem) -> Call:

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
+from importlib import import_module
 
 import torch
 
@@ -12,7 +13,7 @@ from .._commands.check.libraries import TorchLibrary
 from .contender import Contender, Mode, check_agreement, fastrnn_contenders
 from .gpu_timing import as_graphs_too, time_on_gpu
 from .measure import Result
-from .modules import Form, fastrnn_module_contenders, module_contenders, tensor_maker
+from .modules import Form, module_contenders, tensor_maker
 from .workloads import Problem
 
 _DEVICE = "cuda"
@@ -33,7 +34,7 @@ def measure_on_gpu(problem: Problem, modes: Sequence[Mode], rounds: int) -> Iter
     eager = w.api == "torch"
     for form in _RIVAL_FORMS if eager else list(_RIVAL_FORMS)[:1]:
         ours = (
-            fastrnn_module_contenders(problem, form, move)
+            module_contenders("fastrnn", import_module("fastrnn.torch"), problem, form, move)
             if eager
             else fastrnn_contenders(problem, move)
         )

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field, replace
+from importlib import import_module
 from statistics import median
 
 from .. import _devices, _native, get_num_threads
@@ -87,16 +88,17 @@ def _own_contenders(problem: Problem) -> list[Contender]:
     w = problem.workload
     if w.api == "numpy":
         return fastrnn_contenders(problem)
-    if w.api == "steps":
-        from .decoders import fastrnn_decoder_contenders
-
-        return fastrnn_decoder_contenders(problem)
-    from .modules import fastrnn_module_contenders, tensor_maker
+    from .decoders import decoder_contenders
+    from .modules import Form, module_contenders, tensor_maker
 
     move = tensor_maker(w.dtype)
     if w.api == "tensors":
         return fastrnn_contenders(problem, move)
-    modules = fastrnn_module_contenders(problem, "lengths" if problem.ragged else "padded", move)
+    library = import_module("fastrnn.torch")
+    if w.api == "steps":
+        return list(decoder_contenders("fastrnn", library, problem))
+    form: Form = "lengths" if problem.ragged else "padded"
+    modules = module_contenders("fastrnn", library, problem, form, move)
     plain = fastrnn_contenders(problem, move if w.dtype == "bfloat16" else None)
     return [*modules, *(replace(contender, name=PLAIN_CALLS) for contender in plain)]
 

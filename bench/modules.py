@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from importlib import import_module
 from typing import Any, Literal
 
 import torch
@@ -97,12 +96,6 @@ def module_contenders(
         Contender(name, "infer", infer, arrays, form != "padded", holes),
         Contender(name, "train", train, arrays, form != "padded", holes, _load_autograd),
     ]
-
-
-def fastrnn_module_contenders(
-    problem: Problem, form: Form, move: Callable[[Any], Any]
-) -> list[Contender]:
-    return module_contenders("fastrnn", import_module("fastrnn.torch"), problem, form, move)
 
 
 def other_operations() -> Call:
