@@ -3,12 +3,14 @@
 from __future__ import annotations
 
 from collections.abc import Callable
+from functools import partial
 from typing import Any, Literal
 
 import torch
 from torch.nn.utils.rnn import pack_padded_sequence, pad_packed_sequence
 
 from .. import parameters
+from .._commands.check.libraries import TorchLibrary
 from .contender import Contender
 from .timing import Call
 from .workloads import Problem
@@ -19,10 +21,7 @@ within the call, or with fastrnn's `lengths=` or `mask=`."""
 
 
 def tensor_maker(type_name: str, device: str = "cpu") -> Callable[[Any], Any]:
-    kind = getattr(torch, type_name)
-    return lambda array: torch.tensor(
-        array, device=device, dtype=kind if array.dtype.kind == "f" else None
-    )
+    return partial(TorchLibrary(place=device).upload, type_name=type_name)
 
 
 def build_module(

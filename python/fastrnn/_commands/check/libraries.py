@@ -71,7 +71,7 @@ class TorchLibrary(GpuLibrary):
     name, types = "PyTorch", tuple(FLOAT_TYPES)
 
     def __init__(self, index: int = 0, place: str | None = None) -> None:
-        """`place` is where the tensors really are, for a GPU that is emulated."""
+        """`place` is where the tensors really are, for the CPU or a GPU that is emulated."""
         self._torch = self._load("torch")
         self.index, self._place = index, place or f"cuda:{index}"
 
