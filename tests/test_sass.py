@@ -58,7 +58,7 @@ def looped(body, kernel=ELMAN, threads=128, before=(), after=()):
 
 
 def cost(*arguments, **options):
-    return looped(*arguments, **options).step.estimate.cost
+    return looped(*arguments, **options).step.cost
 
 
 def test_reads_the_control_bits_of_real_instructions():

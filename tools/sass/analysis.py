@@ -4,18 +4,12 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 
 from .binaries import Function
-from .cycles import Estimate, estimate
+from .cycles import Step, estimate
 from .listing import Instruction
 from .machines import MACHINES
 from .names import Kernel
 from .rules import faults_of
-from .step_loop import StepLoop, find_step_loop
-
-
-@dataclass(frozen=True)
-class Step:
-    loop: StepLoop
-    estimate: Estimate
+from .step_loop import find_step_loop
 
 
 @dataclass(frozen=True)
@@ -36,6 +30,6 @@ def analyse(function: Function, kernel: Kernel | None, code: Sequence[Instructio
     loop = find_step_loop(code, kernel.family)
     if not loop:
         return Analysis(function, kernel, spills, faults=["no step loop was found"])
-    cycles = estimate(loop, kernel, function.threads, MACHINES[kernel.architecture])
+    step = estimate(loop, kernel, function.threads, MACHINES[kernel.architecture])
     faults = list(faults_of(kernel, loop, function.threads))
-    return Analysis(function, kernel, spills, Step(loop, cycles), faults)
+    return Analysis(function, kernel, spills, step, faults)

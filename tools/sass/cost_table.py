@@ -33,7 +33,7 @@ Table = dict[Kernel, Row]
 
 def tabulate(analyses: Iterable[Analysis]) -> Table:
     found = {
-        analysis.kernel: (analysis.function.registers, analysis.step.estimate.cost)
+        analysis.kernel: (analysis.function.registers, analysis.step.cost)
         for analysis in analyses
         if analysis.kernel and analysis.step
     }

@@ -20,31 +20,32 @@ class Cost(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Estimate:
+class Step:
+    loop: StepLoop
     cost: Cost
     resource: str  # The most used one.
     timeline: Timeline
 
 
-def estimate(loop: StepLoop, kernel: Kernel, threads: int, machine: Machine) -> Estimate:
+def estimate(loop: StepLoop, kernel: Kernel, threads: int, machine: Machine) -> Step:
     timeline = simulate(loop.path, kernel, threads, machine)
-    step = timeline.period / loop.steps
+    cycles = timeline.period / loop.steps
     used = _use_of_resources(loop, kernel, threads, machine)
     fence = machine.fence if any(i.name == "MEMBAR" for i in loop.body) else 0
     if kernel.link == "cluster":
         # Work between a post and the wait hides part of the flight.
         unlinked = simulate(loop.path, kernel, threads, machine, awaits_peers=False)
         latency = unlinked.period / loop.steps
-        link = max(step - latency, fence)
+        link = max(cycles - latency, fence)
     elif kernel.link == "l2":
         # The first poll comes too early, and is repeated. The mail travels during a fence.
         polls = [demand_of(i, machine, kernel).cycles for i in loop.retry if i.is_poll]
         arrival = max(machine.l2_link, fence + machine.l2_latency)
-        latency, link = step, arrival + sum(polls) * math.ceil(threads / WARP)
+        latency, link = cycles, arrival + sum(polls) * math.ceil(threads / WARP)
     else:
-        latency, link = step - machine.block_link, machine.block_link + fence
+        latency, link = cycles - machine.block_link, machine.block_link + fence
     resource = max(used, key=used.__getitem__)
-    return Estimate(Cost(round(latency), round(link), round(used[resource])), resource, timeline)
+    return Step(loop, Cost(round(latency), round(link), round(used[resource])), resource, timeline)
 
 
 def _use_of_resources(

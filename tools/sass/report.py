@@ -2,8 +2,9 @@
 
 from collections.abc import Iterator, Sequence
 
-from .analysis import Analysis, Step
+from .analysis import Analysis
 from .binaries import Function
+from .cycles import Step
 from .names import Kernel, short_name
 
 
@@ -29,8 +30,8 @@ def summary(analyses: Sequence[Analysis]) -> Iterator[str]:
             analysis.spills,
             sum(instruction.is_spill for instruction in step.loop.body),
             f"{step.loop.instructions_per_step:.1f}",
-            *step.estimate.cost,
-            step.estimate.resource,
+            *step.cost,
+            step.resource,
         )
         persistent.append([name, *map(str, figures)])
     for rows in (others, persistent):
@@ -40,7 +41,7 @@ def summary(analyses: Sequence[Analysis]) -> Iterator[str]:
 
 
 def annotated(name: str, step: Step) -> Iterator[str]:
-    loop, (issued, period) = step.loop, step.estimate.timeline
+    loop, (issued, period) = step.loop, step.timeline
     yield (
         f"{name}: {loop.steps} steps in {period:.0f} cycles, "
         f"through {len(loop.path)} of the loop's {len(loop.body)} instructions"
