@@ -82,6 +82,8 @@ def test_a_large_batch_of_tiny_rows(plan, batch_first):
     for kind, inputs, units in [("tanh", 1, 1), ("tanh", 9, 1), ("gru", 3, 2), ("lstm", 16, 3)]:
         layers = Bidirectional(*(random_cell(kind, inputs, units, seed=seed) for seed in (0, 1)))
         problem = make_problem(layers, 3, 601, batch_first=batch_first)
+        for name in ("dy", "dlast"):  # A lone weight's gradient must not be a sum that cancels.
+            problem.seeds[name] = np.abs(problem.seeds[name])
         assert_close(problem.solve(), problem.exact())
 
 
