@@ -34,7 +34,10 @@ def tapes(monkeypatch):
 
 @pytest.fixture
 def kernels_only(monkeypatch):
+    """Even for brief calls."""
+    monkeypatch.setattr(_composed, "_MANY_WEIGHTS", 0)
     monkeypatch.delattr(_composed, "forward")
+    monkeypatch.delattr(_composed, "backward")
 
 
 @pytest.mark.parametrize(
@@ -105,17 +108,24 @@ def loss_function(module):
 
 @pytest.mark.usefixtures("kernels_only")
 @pytest.mark.parametrize("kind", ["tanh", "gru", "lstm_projected"])
-def test_grad_and_per_sample_gradients(kind, tapes):
+def test_grad_runs_on_the_kernels(kind, tapes):
     ours, theirs = twins(kind, 3, 4, 2)
     weights, x = dict(ours.named_parameters()), torch.randn(3, 5, 3)
     gradients = grad(loss_function(ours))(weights, x)
     assert_same(list(gradients.values()), results(theirs, x)[1][1:])
     assert len(tapes) == 1
 
+
+@pytest.mark.parametrize("steps", [5, 40])
+@pytest.mark.parametrize("kind", ["tanh", "gru", "lstm_projected"])
+def test_per_sample_gradients_with_lengths(kind, steps):
+    ours, theirs = twins(kind, 3, 4, 2)
+    weights, x = dict(ours.named_parameters()), torch.randn(3, steps, 3)
+
     def on_prefix(weights, x, length):
         return loss_of(functional_call(ours, weights, x, {"lengths": length})[1])
 
-    lengths = torch.tensor([5, 2, 3])
+    lengths = torch.tensor([steps, 2, 3])
     each = vmap(grad(on_prefix), (None, 0, 0))(weights, x, lengths)
     for index, length in enumerate(lengths):
         want = torch.autograd.grad(loss_of(theirs(x[index, :length])[1]), [*theirs.parameters()])
@@ -135,6 +145,7 @@ def test_vmap_over_weights_and_inputs_can_be_differentiated():
     assert_same([y, weights["weight_hh_l0"].grad], [want, gradients])
 
 
+@pytest.mark.usefixtures("kernels_only")
 def test_vmap_decides_whether_dropout_differs():
     ours, _ = twins("gru", 3, 20, 2, dropout=0.5)
     x = torch.randn(5, 3).expand(2, 5, 3)
@@ -142,6 +153,7 @@ def test_vmap_decides_whether_dropout_differs():
     assert not torch.equal(*vmap(ours, randomness="different")(x)[0])
 
 
+@pytest.mark.usefixtures("kernels_only")
 def test_a_pullback_may_be_called_without_gradient_mode():
     ours, theirs = twins("gru", 3, 4)
     x = torch.randn(5, 2, 3, requires_grad=True)

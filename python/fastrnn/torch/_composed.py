@@ -1,33 +1,61 @@
 """The same network in PyTorch's own operations, for the derivatives that the kernels lack.
 
-It is as slow as any loop in Python, and serves only forward mode and derivatives of gradients.
+Both passes can be differentiated and batched in any way that PyTorch's operations can. `backward`
+is written out because asking autograd for it would cost more, and fails under saved-tensor hooks.
 """
 
 from __future__ import annotations
 
 from collections.abc import Sequence
-from itertools import compress
+from contextlib import AbstractContextManager, nullcontext
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
 from torch.nn.functional import linear
 
-from .._dropout import Dropout, scale_of
-from .._layers import PLACE, WEIGHTS, Record, state_widths
+from .._layers import CELLS, WEIGHTS, Kind, Record, state_widths
 from .._stack import SECOND_HALF
-from ._call import Spec, Steps, Tensors, spread
-from ._packing import run_padded
+from . import _recurrence, _single_step
+from ._call import NO_STEPS, Spec, Steps, Tensors
+from ._equations import add, is_gated
+from ._internals import in_autocast, in_forward_mode, in_transform
+from ._recurrence import Layer, Plan, Trace
+from ._rows import Rows
+from ._transforms import active_transforms
 
-_ACTIVATIONS = {"tanh": torch.tanh, "relu": torch.relu}
+# A node for a whole loop repays its cost with this many gates in all steps, or recurrent weights.
+_MANY_GATES, _MANY_GATES_IN_TRANSFORM, _MANY_WEIGHTS = 6, 32, 1 << 13
+
+
+class _Level(NamedTuple):
+    """What `backward` needs from the forward pass."""
+
+    factors: Tensor | None  # Dropout's, which have been applied to x.
+    x: Tensor
+    layers: list[tuple[Record, Layer, Trace]]
 
 
 def forward(spec: Spec, steps: Steps, inputs: Tensors) -> list[Tensor]:
-    if steps.batch_sizes is not None:
-        return run_padded(forward, spec, steps, inputs)
-    dtype = inputs[0].dtype
-    wide = [tensor.to(torch.promote_types(dtype, torch.float32)) for tensor in inputs]
-    with torch.autocast(inputs[0].device.type, enabled=False):
-        return [output.to(dtype) for output in _run_stack(spec, steps, wide)]
+    """It also takes a single step."""
+    x = inputs[0]
+    if _is_bare_step(steps, x):
+        return _single_step.forward(spec, inputs)
+    with _without_autocast(x):
+        rows = Rows(spec, steps, x)
+        y, levels = _run_stack(spec, rows, _widen(inputs), traces=False)
+        finals = zip(*(trace.final for level in levels for *_, trace in level.layers), strict=True)
+        outputs = [*map(rows.write_state, finals)]
+        if not rows.is_single_step:
+            # A plain RNN's gradients read its y, which the caller is free to change.
+            y = rows.write(rows.counted(y))
+            outputs.insert(
+                0,
+                y.contiguous()
+                if is_gated(spec.kind)
+                else y.clone(memory_format=torch.contiguous_format),
+            )
+        return [output if output.dtype is x.dtype else output.to(x.dtype) for output in outputs]
 
 
 def backward(
@@ -36,98 +64,108 @@ def backward(
     inputs: Tensors,
     doutputs: Sequence[Tensor | None],
     wanted: Sequence[bool],
-) -> list[Tensor]:
-    """The gradients of the inputs that want one."""
-
-    def forward_from(chosen: Tensors) -> list[Tensor]:
-        pairs = zip(spread(chosen, wanted), inputs, strict=True)
-        return forward(spec, steps, [given if new is None else new for new, given in pairs])
-
-    outputs, pull_back = torch.func.vjp(forward_from, [*compress(inputs, wanted)])
-    return list(pull_back(zeros_for_none(doutputs, outputs))[0])
-
-
-def zeros_for_none(gradients: Sequence[Tensor | None], values: Tensors) -> list[Tensor]:
-    pairs = zip(gradients, values, strict=True)
-    return [torch.zeros_like(value) if gradient is None else gradient for gradient, value in pairs]
+) -> list[Tensor | None]:
+    """The gradient of each input, or None if it wants none."""
+    if _is_bare_step(steps, inputs[0]):
+        return _single_step.backward(spec, inputs, doutputs, wanted)
+    with _without_autocast(inputs[0]):
+        rows = Rows(spec, steps, inputs[0])
+        _, levels = _run_stack(spec, rows, _widen(inputs), traces=True)
+        gradients = _pull_back_stack(spec, rows, levels, _widen(doutputs), wanted)
+    return [
+        None if not is_wanted else gradient if gradient.dtype is of.dtype else gradient.to(of.dtype)
+        for gradient, of, is_wanted in zip(gradients, inputs, wanted, strict=True)
+    ]
 
 
-def _run_stack(spec: Spec, steps: Steps, inputs: Tensors) -> list[Tensor]:
-    def time_major(tensor: Tensor) -> Tensor:
-        return tensor.transpose(0, 1) if spec.batch_first else tensor
+def _is_bare_step(steps: Steps, x: Tensor) -> bool:
+    return steps is NO_STEPS and x.dim() == 2 and x.itemsize >= 4 and not in_autocast()
 
-    def indices(size: int) -> Tensor:
-        return torch.arange(size, device=inputs[0].device)
 
+def _without_autocast(x: Tensor) -> AbstractContextManager[Any]:
+    return torch.autocast(x.device.type, enabled=False) if in_autocast() else nullcontext()
+
+
+def _widen(tensors: Sequence[Any]) -> list[Any]:
+    return [part.float() if part is not None and part.itemsize < 4 else part for part in tensors]
+
+
+def _run_stack(
+    spec: Spec, rows: Rows, inputs: Tensors, traces: bool
+) -> tuple[Tensor, list[_Level]]:
     x, initial, weights = spec.split(inputs)
-    x = time_major(x)
-    times, sequences = indices(x.shape[0])[:, None, None], indices(x.shape[1])[:, None]
-    counts = torch.ones_like(times + sequences, dtype=torch.bool)  # [T, B, 1], as episodes are.
-    if steps.lengths is not None:
-        counts = times < steps.lengths.to(x.device)[:, None]
-    if steps.mask is not None:
-        counts = time_major(steps.mask)[..., None].bool()
-    episodes = None if steps.reset is None else time_major(steps.reset)[..., None].bool().cumsum(0)
-    dropout = Dropout(spec.dropout, spec.recurrent_dropout, steps.seed)
-
-    x, finals = torch.where(counts, x, 0), list[list[Tensor]]()
-    for level, records in enumerate(spec.levels(weights)):
-        if level and spec.dropout:
-            kept = dropout.input_mask(level, times, sequences, indices(x.shape[2]))
-            x = x * kept * scale_of(spec.dropout)
-        outputs = []
+    x, levels = rows.counted(rows.read(x)), []
+    states = zip(*map(rows.read_state, initial), strict=True)
+    for index, records in enumerate(spec.levels(weights)):
+        if (factors := rows.input_factors(index, x)) is not None:
+            x = x * factors
+        layers = []
         for record in records:
-            widths, factors = state_widths([record]), x.new_ones(())
-            zeros = [x.new_zeros(x.shape[1], width) for width in widths]
-            if spec.recurrent_dropout:
-                reverse = record[PLACE] == SECOND_HALF
-                kept = dropout.recurrent_mask(level, reverse, sequences, indices(widths[0]))
-                factors = kept.to(x.dtype) * scale_of(spec.recurrent_dropout)
-            state = [part[len(finals)] for part in initial] or zeros
-            y, state = _run_layer(record, x, state, counts, episodes, factors)
-            outputs.append(y)
-            finals.append(state)
-        x = torch.cat(outputs, -1)
-    return [time_major(x), *map(torch.stack, zip(*finals, strict=True))]
+            state = next(states, None) or [
+                x.new_zeros(rows.batch, width) for width in state_widths([record])
+            ]
+            layer = _layer_of(record, rows, index, x)
+            if _repays_a_node(layer, state):
+                trace = _recurrence.as_one_node(layer, state)
+            else:
+                trace = _recurrence.loop(layer, state, traces)
+            layers.append((record, layer, trace))
+        levels.append(_Level(factors, x, layers))
+        x = torch.cat([trace.y for *_, trace in layers], 1) if spec.bidirectional else trace.y
+    return x, levels
 
 
-def _run_layer(
-    record: Record,
-    x: Tensor,
-    state: list[Tensor],
-    counts: Tensor,
-    episodes: Tensor | None,
-    factors: Tensor,
-) -> tuple[Tensor, list[Tensor]]:
-    """`episodes` numbers each step's episode. A state from another one is replaced by zeros."""
-    if not len(x):
-        return x.new_zeros(0, *state[0].shape), state
-    order = -1 if record[PLACE] == SECOND_HALF else 1
-    w_ih, _, b_ih, *_ = *record[WEIGHTS], None
-    sums, outputs = linear(x, w_ih, b_ih).unbind(), []
-    episode = (episodes * counts).amax(0) if episodes is not None and order < 0 else 0
-    for t in range(len(x))[::order]:
-        old = state
-        if episodes is not None:
-            old = [torch.where(episodes[t] == episode, part, 0) for part in state]
-            episode = torch.where(counts[t], episodes[t], episode)
-        new = _step(record, sums[t], old, factors)
-        state = [torch.where(counts[t], *parts) for parts in zip(new, state, strict=True)]
-        outputs.append(new[0])
-    return torch.where(counts, torch.stack(outputs[::order]), 0), state
+def _layer_of(record: Record, rows: Rows, level: int, x: Tensor) -> Layer:
+    kind, _, place, weights = record
+    w_ih, w_hh, b_ih, b_hh, w_hr, *_ = *weights, None, None, None
+    if kind != "gru":
+        b_ih, b_hh = add(b_ih, b_hh), None
+    reverse = place == SECOND_HALF
+    factors = rows.recurrent_factors(level, reverse, w_hh)
+    plan, sums = Plan(kind, rows.batch, rows.sizes, reverse), linear(x, w_ih, b_ih)
+    return Layer(plan, sums, w_hh, b_hh, w_hr, rows.counts, rows.continues(reverse), factors)
 
 
-def _step(record: Record, sums: Tensor, state: list[Tensor], factors: Tensor) -> list[Tensor]:
-    kind, _, _, weights = record
-    _, w_hh, _, b_hh, w_hr, *_ = *weights, None, None, None
-    carry = linear(state[0] * factors, w_hh, b_hh)
-    if kind == "gru":
-        (x_r, x_z, x_n), (h_r, h_z, h_n) = sums.chunk(3, -1), carry.chunk(3, -1)
-        candidate = torch.tanh(x_n + torch.sigmoid(x_r + h_r) * h_n)
-        return [candidate + torch.sigmoid(x_z + h_z) * (state[0] - candidate)]
-    if kind == "lstm":
-        i, f, g, o = (sums + carry).chunk(4, -1)
-        c = f.sigmoid() * state[1] + i.sigmoid() * g.tanh()
-        h = o.sigmoid() * c.tanh()
-        return [h if w_hr is None else linear(h, w_hr), c]
-    return [_ACTIVATIONS[kind](sums + carry)]
+def _repays_a_node(layer: Layer, state: Tensors) -> bool:
+    plan, transforms = layer.plan, active_transforms()
+    if not torch.is_grad_enabled() or in_forward_mode() or "Functionalize" in transforms:
+        return False
+    if not any(tensor.requires_grad for tensor in (layer.sums, layer.w_hh, *state)):
+        return False
+    return not is_brief(plan.kind, len(plan.sizes), layer.w_hh)
+
+
+def is_brief(kind: Kind, steps: int, w_hh: Tensor) -> bool:
+    """Whether recording every operation costs less than one autograd.Function does."""
+    many = _MANY_GATES_IN_TRANSFORM if in_transform() else _MANY_GATES
+    return steps < 2 or (steps * CELLS[kind].gates < many and w_hh.numel() < _MANY_WEIGHTS)
+
+
+def _pull_back_stack(
+    spec: Spec, rows: Rows, levels: list[_Level], doutputs: Sequence[Any], wanted: Sequence[bool]
+) -> list[Any]:
+    wants_weights, directions = any(wanted[1 + spec.given_states :]), 1 + spec.bidirectional
+    dy = (
+        None if rows.is_single_step or doutputs[0] is None else rows.counted(rows.read(doutputs[0]))
+    )
+    dfinals = [
+        [None] * (len(levels) * directions) if part is None else [*rows.read_state(part)]
+        for part in doutputs[-CELLS[spec.kind].states :]
+    ]
+    dinitials, dweights = list[Tensors](), list[Sequence[Any]]()
+    for index, (factors, x, layers) in reversed([*enumerate(levels)]):
+        dys, dy = [dy] * directions if dy is None or directions == 1 else dy.chunk(2, 1), None
+        for (record, layer, trace), own in zip(layers[::-1], dys[::-1], strict=True):
+            dtrace = Trace(own, [part.pop() for part in dfinals])
+            dsums, dinitial, recurrent = _recurrence.pull_back(layer, trace, dtrace, wants_weights)
+            dinitials.insert(0, dinitial)
+            if index or wanted[0]:
+                dy = add(dy, dsums.mm(record[WEIGHTS][0]))
+            dw_hh, db_hh, dw_hr = recurrent
+            dw_ih = dsums.t().mm(x) if wants_weights else None
+            db_ih = dsums.sum(0) if wants_weights and spec.bias else None
+            dweights.insert(0, (dw_ih, dw_hh, db_ih, db_ih if db_hh is None else db_hh, dw_hr))
+        if factors is not None:
+            dy = dy * factors
+    dstate = [*map(rows.write_state, zip(*dinitials, strict=True))] if spec.given_states else []
+    return [None if dy is None else rows.write(dy), *dstate, *spec.flatten(dweights)]

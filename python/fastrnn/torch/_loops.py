@@ -24,7 +24,6 @@ from ._call import Spec, Tensors, values_of
 from ._internals import (
     backward_pass_id,
     bare_apply,
-    has_saved_tensor_hooks,
     when_pass_ends,
     will_run,
 )
@@ -47,6 +46,14 @@ class _Sums:
     def add(self, gradients: Sequence[Tensor | None]) -> None:
         pairs = zip(self.gradients or [None] * len(gradients), gradients, strict=True)
         self.gradients = [new if total is None else total + new for total, new in pairs]
+
+
+def check_unchanged(tensors: Tensors, versions: list[int]) -> None:
+    if versions != [*map(_version, tensors)]:
+        raise RuntimeError(
+            "one of the variables needed for gradient computation has been modified by an "
+            "inplace operation: a weight or input of a recurrent module, after its forward pass"
+        )
 
 
 class _SharedWeights(torch.autograd.Function):  # type: ignore[misc]
@@ -83,11 +90,7 @@ class Loop:
 
     def sums(self) -> _Sums | None:
         """Those of the backward pass that is running, or None if it wants no weight's gradient."""
-        if self._versions != [*map(_version, self._matrices)]:
-            raise RuntimeError(
-                "one of the variables needed for gradient computation has been modified by an "
-                "inplace operation: a weight of a recurrent module, after its forward pass"
-            )
+        check_unchanged(self._matrices, self._versions)
         passes: dict[int, _Sums] = self._node.passes
         if (number := backward_pass_id()) not in passes and will_run(self._node):
             passes[number] = _Sums()
@@ -119,7 +122,7 @@ def loop_for(spec: Spec, x: Tensor, weights: Tensors) -> Loop | None:
     is_one_step = len(shape) < 3 or shape[spec.batch_first] == 1
     if not (is_one_step or weights[1].numel() >= _FEW_WEIGHTS):
         return None
-    if x.numel() > _MOST_ROWS * shape[-1] or spec.checkpoint or has_saved_tensor_hooks():
+    if x.numel() > _MOST_ROWS * shape[-1] or spec.checkpoint:
         return None
     key = spec[:4], x.dtype, *map(id, weights)
     loop = _loops.get(key)
