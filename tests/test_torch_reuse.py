@@ -158,14 +158,15 @@ def test_torch_func_takes_inputs_from_inference_mode(steps):
         x = torch.randn(2, steps, 4)
 
     def gradients(module, x):
-        def loss(weights, x):
+        def loss(weights):
             return loss_of(torch.func.functional_call(module, weights, x)) / steps
 
-        weights, gradient = dict(module.named_parameters()), torch.func.grad(loss)
-        each = torch.vmap(gradient, (None, 0))(weights, x)
-        return [*gradient(weights, x).values(), *each.values()]
+        return [*torch.func.grad(loss)(dict(module.named_parameters())).values()]
 
-    assert_same(*map(gradients, twins("tanh", 4, 4), [x, x.clone()]))
+    ours, theirs = twins("tanh", 4, 4)
+    assert_same(gradients(ours, x), gradients(theirs, x.clone()))
+    each = torch.vmap(lambda x: gradients(ours, x))(x)
+    assert_same([gradient[1] for gradient in each], gradients(theirs, x[1].clone()))
 
 
 def test_zeros_without_memory_need_no_input():

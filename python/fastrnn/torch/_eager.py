@@ -23,6 +23,7 @@ from ._internals import (
     bare_apply,
     has_saved_tensor_hooks,
     is_absent,
+    is_batched,
     is_observed,
     keeps_graph,
     will_run,
@@ -166,8 +167,9 @@ def _general_gradients(
     doutputs: Sequence[Tensor | None],
     wanted: Sequence[bool],
 ) -> Sequence[Tensor | None]:
-    """Ones that can be differentiated or batched, or that a tracer can follow."""
-    if not is_traced():
+    """Ones that can be differentiated or batched, or that a tracer or a subclass can follow."""
+    needs_more = torch.is_grad_enabled() or is_observed() or any(map(is_batched, doutputs))
+    if needs_more and not is_traced():
         return _composed.backward(spec, steps, inputs, doutputs, wanted)
     if not is_single_step(steps, inputs[0]):
         return _traced.backward(spec, steps, inputs, _kernels.handle_for(tape), doutputs, wanted)
