@@ -47,7 +47,9 @@ def fastrnn_contenders(
     layers, first = map_arrays(move, problem.layers), problem.workload.batch_first
     lengths = move(problem.lengths) if problem.ragged and not problem.has_holes else None
     mask = move(problem.mask) if problem.has_holes else None
-    model = prepare(layers) if problem.workload.prepared else layers
+    precision = problem.workload.precision
+    model = prepare(layers, precision) if problem.workload.prepared or precision else layers
+    training |= {"precision": precision} if precision else {}
 
     def infer() -> Any:
         return forward(x, model, lengths=lengths, mask=mask, batch_first=first, save=False)
@@ -67,8 +69,8 @@ def fastrnn_contenders(
 
 def check_agreement(
     problem: Problem, ours: Sequence[NumPyArray], rival: Contender, result: Any
-) -> None:
-    """Raises if a rival's results are not fastrnn's."""
+) -> float:
+    """Raises if a rival's results are not fastrnn's. Returns the first's relative difference."""
     pairs = list(zip(ours, rival.fetch(problem, result), strict=True))
     if problem.ragged and not rival.skips_padding:
         compared = problem.counts
@@ -82,8 +84,10 @@ def check_agreement(
     tolerance = 3e-2 if kinked else 1e-4
     if problem.workload.is_half:
         tolerance = 0.2 if kinked else 3e-2
+    if problem.workload.precision:
+        tolerance = 0.3 if kinked else 0.1
     for index, (mine, theirs) in enumerate(pairs):
-        if index and problem.workload.dtype == "bfloat16":
+        if index and "bfloat16" in (problem.workload.dtype, problem.workload.precision):
             # PyTorch rounds a weight's gradient to 8 bits at every step that adds to it.
             tolerance = max(tolerance, 2**-8 * problem.workload.steps**0.5)
         if not np.linalg.norm(mine - theirs) <= tolerance * np.linalg.norm(mine):
@@ -91,3 +95,5 @@ def check_agreement(
                 f"{rival.name} and fastrnn disagree on result {index} of {rival.mode} "
                 f"for {problem.workload.describe()}"
             )
+    mine, theirs = pairs[0]
+    return float(np.linalg.norm(mine - theirs) / (np.linalg.norm(mine) or 1))

@@ -18,6 +18,9 @@ from .timing import Call, nothing, time_first_call, time_in_rounds
 from .workloads import Problem, Workload
 
 PLAIN_CALLS = "forward/backward"  # What a module's time is shown beside.
+EXACT = (
+    "fastrnn float32"  # What a lower precision's time is shown beside, and its errors measured by.
+)
 
 
 @dataclass(frozen=True)
@@ -31,6 +34,7 @@ class Result:
     plan: str | None = None
     others: dict[str, float] = field(default_factory=dict)  # Shown, but no part of the ratio.
     form: str | None = None  # Of the modules' input, where each has a result of its own.
+    errors: dict[str, float] = field(default_factory=dict)  # In a lower precision, of y or dx.
 
     @property
     def best_rival(self) -> str | None:
@@ -53,6 +57,9 @@ def measure_on_cpu(
     before_call: Call = nothing,
 ) -> Iterator[Result]:
     every_own = _own_contenders(problem)
+    if problem.workload.precision:
+        exact = Problem(replace(problem.workload, precision=None, prepared=True))
+        every_own += [replace(c, name=EXACT) for c in _own_contenders(exact) if c.name == "fastrnn"]
     every_rival = list(rivals.contenders(rival_names, problem, get_num_threads()))
     with ThreadPoolExecutor(get_num_threads()) as pool:  # JAX compiles several programs at once.
         list(
@@ -117,12 +124,22 @@ def _measure(
         peaks.append(single * 4 / problem.dtype.itemsize)
         limits.append(_limit_seconds(problem, mode, peaks[-1]))
 
+    errors = _errors_of([*own[:1], *theirs], own[-1], problem) if own[-1].name == EXACT else {}
     times = time_agreeing(problem, own, theirs, rounds, before_call, measure_limit)
     others = {contender.name: times.pop(contender.name) for contender in own}
     w = problem.workload
     one_call = Problem(replace(w, steps=1)) if w.api == "steps" else problem
     seconds, plan = others.pop(own[0].name), _describe_plan(one_call, mode)
-    return Result(w, mode, seconds, times, median(peaks), median(limits), plan, others)
+    return Result(
+        w, mode, seconds, times, median(peaks), median(limits), plan, others, errors=errors
+    )
+
+
+def _errors_of(
+    contenders: Sequence[Contender], exact: Contender, problem: Problem
+) -> dict[str, float]:
+    expected = exact.fetch(problem, exact.run())
+    return {each.name: check_agreement(problem, expected, each, each.run()) for each in contenders}
 
 
 def _limit_seconds(problem: Problem, mode: Mode, peak_flops: float) -> float:
@@ -143,12 +160,16 @@ def _limit_seconds(problem: Problem, mode: Mode, peak_flops: float) -> float:
 def _describe_plan(problem: Problem, mode: Mode) -> str:
     x, training = problem.swap_if_batch_first(problem.x), mode == "train"
     stack = Stack(problem.layers)
-    arguments = x, stack.records, None, problem.lengths, None, None, None, None
-    plan = kernels_for(stack).plan(arguments, training, get_num_threads())
+    w = problem.workload
+    kernels, weights = _devices.in_precision(kernels_for(stack), w.precision), stack.records
+    if not training and (w.prepared or w.precision):
+        weights = kernels.prepare(weights)
+    arguments = x, weights, None, problem.lengths, None, None, None, None
+    plan = kernels.plan(arguments, training, get_num_threads())
     split = "pipelines" if plan.pipeline else "teams"
     packed = [matrix for layer in plan.packed for matrix in layer]
     return (
-        f"{plan.isa.name}, {plan.teams} {split} of {plan.members}, "
+        f"{plan.isa.name}, {plan.format.name} products, {plan.teams} {split} of {plan.members}, "
         f"groups of {plan.group_size}, "
         f"blocks of {plan.block_rows} rows, {sum(packed)} of {len(packed)} matrices packed"
     )

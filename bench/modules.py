@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import warnings
 from collections.abc import Callable
 from functools import partial
 from typing import Any, Literal
@@ -41,9 +42,15 @@ def build_module(
 
 
 def for_inference(module: Any, library: Any, problem: Problem) -> Any:
-    """torch.nn has no way to prepare its weights."""
-    is_frozen = problem.workload.prepared and library is not torch.nn
-    return library.freeze(module) if is_frozen else module
+    """torch.nn has no way to prepare its weights, except by quantizing them."""
+    w = problem.workload
+    if library is not torch.nn:
+        return library.freeze(module, w.precision) if w.prepared or w.precision else module
+    if w.precision != "int8":
+        return module
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore")  # It is deprecated, and has no successor for these modules.
+        return torch.ao.quantization.quantize_dynamic(torch.nn.Sequential(module))[0]
 
 
 def module_contenders(
@@ -79,13 +86,15 @@ def module_contenders(
         "lengths": lambda module: module(x, **steps)[0],
     }
     call, model = calls[form], for_inference(rnn, library, problem)
+    autocasts = w.precision and library is not torch.nn
+    training_call = torch.autocast("cpu")(call) if autocasts else call
 
     def infer() -> list[Any]:
         with torch.inference_mode():
             return [call(model)]
 
     def train() -> Any:
-        return torch.autograd.grad(call(rnn), leaves, dy)
+        return torch.autograd.grad(training_call(rnn), leaves, dy)
 
     def arrays(result: Any) -> list[Any]:
         first, *rest = result

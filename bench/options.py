@@ -10,7 +10,7 @@ from typing import Any, get_args
 
 from .._commands.check.libraries import TorchLibrary
 from .._commands.options import UsageError, at_least, check_writable
-from .._devices import cuda
+from .._devices import PRECISIONS, cuda
 from .._devices.arrays import FLOAT_TYPES
 from . import rivals
 from .contender import Mode
@@ -20,7 +20,7 @@ from .workloads import CELLS, DECODERS, NAMED, Api, LengthKind, Workload
 
 _MIXED = "mixed"
 _SEQUENCE_CHANGES = ["levels", "bidirectional", "lengths", "batch_first"]
-_CHANGES = [*_SEQUENCE_CHANGES, "activation", "dtype", "api", "prepared"]
+_CHANGES = [*_SEQUENCE_CHANGES, "activation", "dtype", "api", "prepared", "precision"]
 _SEQUENCE_APIS: tuple[Api, ...] = ("numpy", "tensors", "torch")  # What 'mixed' draws from.
 
 
@@ -64,6 +64,11 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         default=None,
         help="time inference alone, on weights from fastrnn.prepare or fastrnn.torch.freeze",
     )
+    changes.add_argument(
+        "--precision",
+        choices=PRECISIONS,
+        help="against the rivals that have it, with each one's error; int8 times inference alone",
+    )
     method = parser.add_argument_group("method")
     method.add_argument(
         "--device", choices=["cpu", "cuda"], default="cpu", help="cuda: against cuDNN"
@@ -104,12 +109,28 @@ def check(arguments: argparse.Namespace) -> None:
             )
     if arguments.prepared and arguments.mode == "train":
         raise UsageError("--prepared times inference; expected --mode infer or no --mode")
+    if arguments.precision:
+        _check_precision(arguments)
     if arguments.api == "steps":
         _check_steps(arguments)
     if arguments.device == "cuda":
         if arguments.between_ops:
             raise UsageError("--between-ops is about the CPU's threads; expected --device cpu")
         _check_gpu()
+
+
+def _check_precision(arguments: argparse.Namespace) -> None:
+    if (
+        arguments.device == "cuda"
+        or arguments.dtype not in (None, "float32")
+        or arguments.api == "steps"
+    ):
+        raise UsageError(
+            "--precision is for float32 sequences on the CPU; "
+            "expected no --dtype, --api steps or --device cuda"
+        )
+    if arguments.precision == "int8" and arguments.mode == "train":
+        raise UsageError("int8 is for inference; expected --mode infer or no --mode")
 
 
 def _check_steps(arguments: argparse.Namespace) -> None:
@@ -184,7 +205,7 @@ def choose_features(
 
 
 def choose_modes(arguments: argparse.Namespace) -> tuple[Mode, ...]:
-    only = "infer" if arguments.prepared else arguments.mode
+    only = "infer" if arguments.prepared or arguments.precision == "int8" else arguments.mode
     return tuple(mode for mode in get_args(Mode) if only in (None, mode))
 
 

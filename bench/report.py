@@ -54,6 +54,7 @@ def table_row(result: Result, verbose: bool) -> str:
     if plain := result.others.get(PLAIN_CALLS):
         added = result.seconds - plain
         details["also"] += f"; the module adds {added / plain:.1%}, {1e6 * added:.0f} us"
+    details["error in %"] = _list_values(result.errors, 100)
     if verbose:
         details |= {"plan": result.plan or "", "rivals": _list_values(result.rivals)}
     return _with_details(_bare_row(result), details)

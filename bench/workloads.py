@@ -33,6 +33,7 @@ class Workload:
     cell: str = "elman"
     api: Api = "numpy"
     prepared: bool = False  # Whether fastrnn infers on weights that were prepared beforehand.
+    precision: str | None = None  # Of every library's products. Inference is then prepared.
 
     def with_cell(self, cell: str) -> Workload:
         return replace(self, cell=cell, activation=self.activation if cell == "elman" else "tanh")
@@ -95,6 +96,7 @@ class Workload:
             self.dtype: self.dtype != "float32",
             self.api: self.api != "numpy",
             "prepared": self.prepared,
+            f"in {self.precision}": bool(self.precision),
         }
         shape = f"{self.steps},{self.batch},{self.inputs},{self.units}"
         return " ".join([shape, *(note for note, applies in notes.items() if applies)])

@@ -409,3 +409,18 @@ def test_mistakes_are_found_before_any_timing(given, message, capsys):
     printed = capsys.readouterr()
     assert message in f"{stop.value}{printed.err}"
     assert not printed.out
+
+
+@pytest.mark.parametrize(
+    ("precision", "api"), [("int8", "numpy"), ("int8", "torch"), ("bfloat16", "torch")]
+)
+def test_a_precision_is_timed_against_the_rivals_that_have_it(tmp_path, precision, api):
+    pytest.importorskip("torch")
+    options = f"5,3,70,70 --cell lstm --rounds 1 --precision {precision} --api {api}"
+    results = bench(tmp_path, options)[1]["results"]
+    assert [row["mode"] for row in results] == ["infer", "train"][: 1 + (precision != "int8")]
+    for row in results:
+        assert row["errors"].keys() == {"fastrnn", *row["rivals"]}
+        assert 1e-4 < row["errors"]["PyTorch"] < 0.1
+        assert "JAX" not in row["rivals"]
+        assert "fastrnn float32" in row["others"]

@@ -172,6 +172,6 @@ def test_a_loop_on_a_gpu_shares_the_snapshots_that_turn_out_equal(gpu):
         if gpu.is_real:
             gpu.torch.cuda.synchronize()
     # The first two, one for each value of the weights, and the last, whose answer is unread.
-    assert len({out._context[2].memory.data_ptr() for out in outs}) == 5
+    assert len({out._context[3].memory.data_ptr() for out in outs}) == 5
     got = [fastrnn.backward(out, gpu.tensor(dy)).x for out in outs]
     assert_close(gpu.fetch(named(dx=got)), named(dx=want))

@@ -18,7 +18,7 @@ from ..workloads import Problem
 def contenders(problem: Problem, threads: int, skips_padding: bool) -> Iterator[Contender]:
     """JAX has no thread setting: it uses the cores that the process may run on."""
     w = problem.workload
-    if w.is_half:
+    if w.is_half or w.precision:
         return
     jax.config.update("jax_platforms", "cpu")
     jax.config.update("jax_enable_x64", w.dtype == "float64")

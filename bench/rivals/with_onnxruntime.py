@@ -1,13 +1,18 @@
-"""ONNX Runtime: inference in float32 only."""
+"""ONNX Runtime: inference in float32, and for the LSTM in int8."""
 
 from __future__ import annotations
 
+import logging
 from collections.abc import Iterator
 from itertools import cycle
+from pathlib import Path
+from tempfile import TemporaryDirectory
 from typing import Any
 
+import onnx
 import onnxruntime
 
+from ... import _native
 from ..._devices.arrays import NumPyArray
 from ..contender import Contender
 from ..timing import Call
@@ -16,10 +21,11 @@ from .onnx_model import build_model, build_step
 
 
 def contenders(problem: Problem, threads: int, skips_padding: bool) -> Iterator[Contender]:
-    if problem.workload.dtype != "float32":
+    w = problem.workload
+    if w.dtype != "float32" or (w.precision and (w.precision, w.cell) != ("int8", "lstm")):
         return
     model, feed = build_model(problem, skips_padding)
-    session = _open_session(model, threads)
+    session = _open_session(_quantize(model) if w.precision else model, threads)
     name = "ORT lengths" if skips_padding else "ORT"
     yield Contender(name, "infer", lambda: session.run(None, feed), skips_padding=skips_padding)
 
@@ -35,6 +41,20 @@ def steppers(problem: Problem, threads: int) -> Iterator[Contender]:
         session = _open_session(model, count)
         yield Contender(name, "infer", _step_by_run(session, zeros, inputs), h_of)
         yield Contender(f"{name} bound", "infer", _step_by_binding(session, zeros, inputs), h_of)
+
+
+def _quantize(model: bytes) -> bytes:
+    from onnxruntime.quantization import quantize_dynamic
+
+    # Without byte products its sums saturate unless the weights have 7 bits, as its manual says.
+    own = _native.choose_format(_native.Precision.int8, _native.supported_isas()[-1])
+    saturates = own != _native.Format.int8
+    with TemporaryDirectory() as folder:
+        logging.disable(logging.WARNING)  # Its advice is for models that have more to optimise.
+        path = Path(folder, "model.onnx")
+        quantize_dynamic(onnx.load_from_string(model), path, reduce_range=saturates)
+        logging.disable(logging.NOTSET)
+        return path.read_bytes()
 
 
 def _open_session(model: bytes, threads: int) -> Any:

@@ -1,4 +1,4 @@
-"""OpenVINO: inference in float32 only."""
+"""OpenVINO: inference in float32, and in bfloat16 where the processor has it."""
 
 from __future__ import annotations
 
@@ -20,10 +20,10 @@ _CORE = openvino.Core()
 
 
 def contenders(problem: Problem, threads: int, skips_padding: bool) -> Iterator[Contender]:
-    if problem.workload.dtype != "float32":
+    if problem.workload.dtype != "float32" or problem.workload.precision == "int8":
         return
     model, feed = build_model(problem, skips_padding)
-    request = compile_model(model, threads).create_infer_request()
+    request = compile_model(model, threads, problem.workload.precision).create_infer_request()
     yield Contender(
         "OpenVINO lengths" if skips_padding else "OpenVINO",
         "infer",
@@ -33,7 +33,10 @@ def contenders(problem: Problem, threads: int, skips_padding: bool) -> Iterator[
     )
 
 
-def compile_model(model: bytes, threads: int) -> Any:
+def compile_model(model: bytes, threads: int, precision: str | None = None) -> Any:
     """With lengths OpenVINO loops over steps. Only the padded batch gets its fused node."""
-    options = {"INFERENCE_PRECISION_HINT": "f32", "INFERENCE_NUM_THREADS": threads}
+    options = {
+        "INFERENCE_PRECISION_HINT": "bf16" if precision else "f32",
+        "INFERENCE_NUM_THREADS": threads,
+    }
     return _CORE.compile_model(_CORE.read_model(model), "CPU", options)

@@ -16,9 +16,13 @@ from ..workloads import Problem
 def contenders(problem: Problem, threads: int, skips_padding: bool) -> list[Contender]:
     if problem.workload.api == "steps":
         return list(decoder_contenders("PyTorch", torch.nn, problem))
+    w = problem.workload
+    if w.precision == "int8" and w.cell == "elman":
+        return []
+    move = tensor_maker("bfloat16" if w.precision == "bfloat16" else w.dtype)
     name = "PyTorch packed" if skips_padding else "PyTorch"
     form: Form = "repacked" if skips_padding else "padded"
-    return module_contenders(name, torch.nn, problem, form, tensor_maker(problem.workload.dtype))
+    return module_contenders(name, torch.nn, problem, form, move)
 
 
 def steppers(problem: Problem, threads: int) -> Iterator[Contender]:

@@ -37,6 +37,18 @@ void bind_plan(py::module_& module) {
       .value("avx2", Isa::avx2)
       .value("avx512", Isa::avx512)
       .finalize();
+  py::native_enum<Precision>(module, "Precision", "enum.Enum")
+      .value("exact", Precision::exact)
+      .value("bfloat16", Precision::bfloat16)
+      .value("int8", Precision::int8)
+      .finalize();
+  py::native_enum<Format>(module, "Format", "enum.Enum")
+      .value("exact", Format::exact)
+      .value("bfloat16", Format::bfloat16)
+      .value("int8", Format::int8)
+      .value("widened_int8", Format::widened_int8)
+      .finalize();
+  module.def("choose_format", choose_format);
   module.def("supported_isas", supported_isas);
 
   const auto unset = [](const char* name) { return py::arg(name) = py::none(); };
@@ -48,6 +60,7 @@ void bind_plan(py::module_& module) {
 
   bind_class<Plan>(module, "Plan")
       .def_readonly("isa", &Plan::isa)
+      .def_readonly("format", &Plan::format)
       .def_readonly("teams", &Plan::teams)
       .def_readonly("members", &Plan::members)
       .def_readonly("pipeline", &Plan::pipeline)
@@ -108,6 +121,15 @@ py::object advance(BoundStream& self, py::handle x) {
 
 void bind_calls(py::module_& module) {
   bind_backend<Cpu, CpuHost>(module)
+      .def_property_readonly("precision",
+                             [](const CpuBackend& self) { return self.device.precision; })
+      .def("in_precision",
+           [](CpuBackend self, Precision precision) {
+             require(precision == Precision::exact || self.library.type == Type::float32,
+                     "precision");
+             self.device.precision = precision;
+             return self;
+           })
       .def("plan",
            [](const CpuBackend& self, py::handle tuple, bool save, int threads) {
              require(threads > 0 && threads <= kMostThreads, "threads");

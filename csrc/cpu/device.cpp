@@ -3,8 +3,8 @@
 namespace fastrnn {
 namespace {
 
-Isa isa_of(const Model& prepared) {
-  return static_cast<const PackedModel*>(prepared.packed.get())->isa;
+const PackedModel* packed_of(const Model& model) {
+  return static_cast<const PackedModel*>(model.packed.get());
 }
 
 // A cycle for each byte, since the memory is fresh.
@@ -16,9 +16,9 @@ double packing_cycles(const Model& model) {
 
 Job Cpu::plan(const Model& model, const Arguments& arguments) const {
   Job job(model, arguments);
-  const auto prepared = model.packed ? std::optional(isa_of(model)) : std::nullopt;
-  job.plan = make_plan(job.network, job.schedule, bytes_of(model.type), job.save, prepared,
-                       {isa, usable_threads, l2_bytes}, overrides);
+  require(precision != Precision::int8 || (model.packed && !job.save), "precision");
+  job.plan = make_plan(job.network, job.schedule, bytes_of(model.type), job.save, precision,
+                       packed_of(model), {isa, usable_threads, l2_bytes}, overrides);
   job.schedule.deal(job.plan.teams, job.plan.group_size);
   return job;
 }
@@ -38,8 +38,10 @@ std::unique_ptr<DeferredRows> Cpu::defer(const Model& model, const Wanted& wante
 std::shared_ptr<const Model> Cpu::prepare(Model model, Host& host) const {
   const auto prepared = copy_of(model, /*matrices=*/false, host);
   with_type(model.type, [&]<class T>(T) {
-    run_lasting(packing_cycles(model), host,
-                [&] { prepared->packed = kernels<T>(isa_for(model)).pack(model); });
+    run_lasting(packing_cycles(model), host, [&] {
+      prepared->packed =
+          kernels<T>(isa_for(model)).pack(model, choose_format(precision, isa_for(model)));
+    });
   });
   return prepared;
 }
@@ -48,7 +50,7 @@ void Cpu::unprepare(const Model& model, const std::vector<WeightArrays>& into, H
   require(bool(model.packed), "weights");
   with_type(model.type, [&]<class T>(T) {
     run_lasting(packing_cycles(model), host,
-                [&] { kernels<T>(isa_of(model)).unpack(model, into); });
+                [&] { kernels<T>(packed_of(model)->isa).unpack(model, into); });
     for (std::size_t i = 0; i < into.size(); ++i) {
       for (const Weight bias : {kBIh, kBHh}) {
         const Array& from = model.layers[i].weights[bias];

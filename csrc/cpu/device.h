@@ -72,6 +72,7 @@ struct Cpu {
   Isa isa;
   Index l2_bytes;
   Overrides overrides;
+  Precision precision = Precision::exact;
 
  private:
   Isa isa_for(const Model& model) const {

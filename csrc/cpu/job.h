@@ -35,12 +35,7 @@ void run_in_shares(double shares, Host& host, Body body) {
               [&] { run_in_teams(1, threads, std::ref(body)); });
 }
 
-// What a model's `packed` points to. Each instruction set derives its own.
-struct PackedModel {
-  Isa isa;
-};
-
-// Each instruction set derives its own here too.
+// Each instruction set derives its own.
 struct DeferredRows : Deferred {
   DeferredRows(Isa isa, const Model& model, std::vector<WeightArrays> results)
       : Deferred(model, std::move(results)), isa(isa) {}

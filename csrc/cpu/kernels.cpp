@@ -17,8 +17,8 @@ Kernels<T> compiled_kernels() {
       [](const Job& job, const BackwardCall<T>& call, const Interrupted& interrupted) {
         Backward<T>(job, call).run(interrupted);
       },
-      [](const Model& model) -> std::shared_ptr<const PackedModel> {
-        return std::make_shared<PackedStack<T>>(kIsa, model);
+      [](const Model& model, Format format) -> std::shared_ptr<const PackedModel> {
+        return std::make_shared<PackedStack<T>>(kIsa, format, model);
       },
       PackedStack<T>::unpack,
       [](const Model& model, std::vector<WeightArrays> results) -> std::unique_ptr<DeferredRows> {

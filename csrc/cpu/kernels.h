@@ -12,7 +12,7 @@ template <class T>
 struct Kernels {
   void (*forward)(Job& job, const ForwardCall<T>& call, const Interrupted& interrupted);
   void (*backward)(const Job& job, const BackwardCall<T>& call, const Interrupted& interrupted);
-  std::shared_ptr<const PackedModel> (*pack)(const Model& model);
+  std::shared_ptr<const PackedModel> (*pack)(const Model& model, Format format);
   void (*unpack)(const Model& packed, const std::vector<WeightArrays>& into);
   std::unique_ptr<DeferredRows> (*defer)(const Model& model, std::vector<WeightArrays> results);
   double (*peak_flops)(int threads);

@@ -25,6 +25,12 @@ constexpr int vector_registers([[maybe_unused]] Isa isa) {
 // The instruction sets that this processor can run, narrowest first.
 std::vector<Isa> supported_isas();
 
+// Whether this processor sums four products of bytes in one instruction, on vectors of that set.
+bool has_byte_products(Isa isa);
+
+// The same for two products of bfloat16, at twice the rate of float32.
+bool has_bfloat16_products(Isa isa);
+
 // The size of one core's second-level cache.
 Index l2_cache_bytes();
 

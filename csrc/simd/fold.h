@@ -2,6 +2,7 @@
 #pragma once
 
 #include <cstring>
+#include <utility>
 
 #include "simd/transpose.h"
 
@@ -16,6 +17,29 @@ FASTRNN_INLINE typename VectorOf<T, kBytes>::Type fold(V whole) {
     typename VectorOf<T, sizeof(V) / 2>::Type halves[2];
     std::memcpy(halves, &whole, sizeof(V));
     return fold<T, kBytes>(halves[0] + halves[1]);
+  }
+}
+
+// Lane i of the result is lane `source(i)` of a and b side by side. Lanes have 32 bits.
+template <class V, class Source>
+FASTRNN_INLINE V shuffle(V a, V b, Source) {
+  return [&]<int... kLane>(std::integer_sequence<int, kLane...>) FASTRNN_INLINE_LAMBDA {
+#ifdef __clang__
+    return __builtin_shufflevector(a, b, Source{}(kLane)...);
+#else
+    return __builtin_shuffle(a, b, Vec<int>{Source{}(kLane)...});
+#endif
+  }(std::make_integer_sequence<int, kLanes<int>>());
+}
+
+// Combines all the lanes, and leaves the result in each.
+template <class V, class Combine, int kDistance = kLanes<int> / 2>
+FASTRNN_INLINE V across_lanes(V vector, Combine combine) {
+  const V others = shuffle(vector, vector, [](int lane) { return lane ^ kDistance; });
+  if constexpr (kDistance == 1) {
+    return combine(vector, others);
+  } else {
+    return across_lanes<V, Combine, kDistance / 2>(combine(vector, others), combine);
   }
 }
 

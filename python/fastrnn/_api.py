@@ -6,8 +6,9 @@ from typing import Any
 
 from ._call import Backend, kernels_for, read_flags, run_backward, run_forward
 from ._chunks import ChunkedBackend, may_need_pieces, read_checkpoint
+from ._devices import check_precision, in_precision
 from ._layers import Array, Layers
-from ._prepared import Prepared
+from ._prepared import Prepared, prepare
 from ._results import Gradients, Output
 from ._stack import Stack
 
@@ -27,6 +28,7 @@ def forward(
     recurrent_dropout: float = 0.0,
     seed: int | None = None,
     checkpoint: int | None = None,
+    precision: str | None = None,
 ) -> Output:
     """Runs a layer, or a list of layers, over a batch of sequences.
 
@@ -47,13 +49,22 @@ def forward(
         recurrent_dropout: The same for h as it enters `w_hh`, with one mask for each sequence.
         seed: Fixes the masks, on any device. None draws new ones.
         checkpoint: Keeps states only every so many steps, and has `backward` recompute the rest.
+        precision: Of the products alone: "bfloat16", or "int8", which keeps nothing for `backward`.
+            None is the accuracy of the layers' type, or the one that they were prepared in.
     """
     if type(save) is not bool:
         (save,) = read_flags(save=save)
     prepared = None
+    if precision is not None and (check_precision(precision) == "int8" or type(layers) is Prepared):
+        layers = prepare(layers, precision)
     if type(layers) is not Prepared:
         stack = Stack(layers)
         kernels = kernels_for(stack)
+        if precision is not None:
+            kernels = in_precision(kernels, precision)
+    elif layers._precision == "int8":
+        prepared, stack, kernels = layers, layers._outline, layers._kernels
+        save, checkpoint = False, read_checkpoint(checkpoint) and None
     elif checkpoint is None:
         prepared, stack, kernels = layers, layers._outline, layers._kernels
     else:

@@ -100,7 +100,7 @@ def run_forward(
         raise
     if arrays.rounds:
         y, last = arrays.export_values(y) if sequences else None, arrays.export_values(last)
-    context = (backend, tape, kept, stack, sequences) if save else None
+    context = (backend, arrays, tape, kept, stack, sequences) if save else None
     return Output(y, last, stack.nest_state(finals), context)
 
 
@@ -111,9 +111,9 @@ def run_backward(
         raise TypeError(f"out is {describe(out)}; expected the result of forward")
     if out._context is None:
         raise ValueError(
-            "out keeps nothing for backward: it was computed with save=False, or is a copy"
+            "out keeps nothing for backward: it was computed with save=False or int8, or is a copy"
         )
-    backend, tape, weights, stack, sequences = out._context
+    backend, arrays, tape, weights, stack, sequences = out._context
     if is_reference != getattr(backend, "is_reference", False):
         raise ValueError(
             "out must come from the same module's forward: fastrnn or fastrnn.reference"
@@ -136,7 +136,6 @@ def run_backward(
     except (TypeError, ValueError) as error:
         name_fault(error, stack, dstate)
         raise
-    arrays = backend.arrays
     if arrays.rounds or stack.shares_arrays():
         dweights = _export_gradients(arrays, stack, dweights)
     if arrays.rounds and input_grad:

@@ -14,6 +14,17 @@ class Isa(Enum):
     avx2 = 1
     avx512 = 2
 
+class Precision(Enum):
+    exact = 0
+    bfloat16 = 1
+    int8 = 2
+
+class Format(Enum):
+    exact = 0
+    bfloat16 = 1
+    int8 = 2
+    widened_int8 = 3
+
 class Settings:
     def __init__(
         self,
@@ -34,6 +45,7 @@ class Settings:
 
 class Plan:
     isa: Isa
+    format: Format
     teams: int
     members: int
     pipeline: bool
@@ -92,6 +104,9 @@ class Backend:
     def check_gradients(self, tape: Any, dy: Any, dlast: Any, dstates: States, /) -> None: ...
 
     # On the CPU alone.
+    @property
+    def precision(self) -> Precision: ...
+    def in_precision(self, precision: Precision, /) -> Backend: ...
     def plan(self, arguments: Arguments, save: bool, threads: int, /) -> Plan: ...
     def defer(self, weights: Any, wanted: Wanted, /) -> Any:
         """Empty sums of the weights' gradients, for `backward` to leave its rows with."""
@@ -101,6 +116,7 @@ class Backend:
 def widen_halves(settings: Settings, bits: NumPyArray, /) -> NumPyArray: ...
 def narrow_to_halves(settings: Settings, values: NumPyArray, /) -> NumPyArray: ...
 def empty_bytes(count: int, /) -> NumPyArray: ...
+def choose_format(precision: Precision, isa: Isa, /) -> Format: ...
 def supported_isas() -> list[Isa]: ...
 def thread_limit() -> int: ...
 def usable_threads() -> int: ...

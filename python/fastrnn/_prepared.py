@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from ._call import kernels_for, name_fault
+from ._devices import check_precision, in_precision
 from ._devices.arrays import HOST, outside_inference_mode
 from ._layers import WEIGHTS, Immutable, Layers
 from ._stack import Stack
@@ -16,9 +17,9 @@ from ._stack import Stack
 class Prepared(Immutable):
     """The result of `prepare`. It never changes, so any thread may use it."""
 
-    def __init__(self, layers: Layers) -> None:
+    def __init__(self, layers: Layers, precision: str | None = None) -> None:
         stack = Stack(layers)
-        self._kernels = kernels_for(stack)
+        self._kernels, self._precision = in_precision(kernels_for(stack), precision), precision
         try:
             self._weights = self._kernels.prepare(stack.records)
         except (TypeError, ValueError) as error:
@@ -28,8 +29,12 @@ class Prepared(Immutable):
         self._outline = Stack(stack.map(lambda array: np.broadcast_to(0, array.shape)))
 
     @property
+    def precision(self) -> str | None:
+        return self._precision
+
+    @property
     def layers(self) -> Layers:
-        """Ordinary layers that hold a new copy of the weights."""
+        """Ordinary layers that hold a new copy of the weights, as the precision rounded them."""
         arrays, by_id = self._kernels.arrays, {}
         unpacked = self._kernels.unprepare(self._weights)
         for record, own in zip(self._outline.records, unpacked, strict=True):
@@ -54,7 +59,7 @@ class Prepared(Immutable):
 
     def __reduce__(self) -> tuple[Any, ...]:
         """The packed form suits only this machine, so a pickle holds the layers."""
-        return prepare, (self.layers,)
+        return prepare, (self.layers, self._precision)
 
     def __deepcopy__(self, _: Any = None) -> Prepared:
         return self
@@ -64,7 +69,8 @@ class Prepared(Immutable):
     def __repr__(self) -> str:
         arrays, count = self._kernels.arrays, len(self._outline.records)
         layers = "1 layer" if count == 1 else f"{count} layers"
-        return f"<{layers} of {arrays.library} {arrays.type_name}, prepared on {arrays.device}>"
+        form = f"prepared in {self._precision}" if self._precision else "prepared"
+        return f"<{layers} of {arrays.library} {arrays.type_name}, {form} on {arrays.device}>"
 
 
 def prepare(layers: Layers, precision: str | None = None) -> Prepared:
@@ -74,15 +80,14 @@ def prepare(layers: Layers, precision: str | None = None) -> Prepared:
     it, and none of them copies it.
 
     Args:
-        precision: Of the products. None, the only one so far, is the accuracy of the layers' type.
+        precision: Of the products alone: "int8", which is for inference, or "bfloat16". None is
+            the accuracy of the layers' type, or keeps that of layers that are prepared already.
     """
-    check_precision(precision)
-    return layers if isinstance(layers, Prepared) else Prepared(layers)
-
-
-def check_precision(precision: object) -> None:
-    if precision is not None:
-        raise ValueError(f"precision is {precision!r}, which fastrnn lacks; expected None")
+    if not isinstance(layers, Prepared):
+        return Prepared(layers, precision)
+    if check_precision(precision) in (None, layers.precision):
+        return layers
+    return Prepared(layers.layers, precision)
 
 
 prepare.__module__ = "fastrnn"  # The name that pickles record.

@@ -91,13 +91,8 @@ class Stack:
         return self.nest(flat)
 
     def shares_arrays(self) -> bool:
-        seen = set()
-        for record in self.records:
-            for array in record[WEIGHTS]:
-                if array is not None and id(array) in seen:
-                    return True
-                seen.add(id(array))
-        return False
+        ids = [id(a) for record in self.records for a in record[WEIGHTS] if a is not None]
+        return len({*ids}) < len(ids)
 
     def look_up(self, by_id: dict[int, Array]) -> list[Weights]:
         """For each record, what is listed under the ids of its arrays."""

@@ -22,11 +22,18 @@ class Stream:
     """Runs layers on input as it arrives, and carries their state from call to call.
 
     It prepares the layers, so later changes to them do not reach it. Streams that are given the
-    same result of `prepare` share its weights.
+    same result of `prepare` share its weights. `precision` is as for `prepare`.
     """
 
-    def __init__(self, layers: Layers, batch_size: int = 1, state: Any = None) -> None:
-        prepared = prepare(layers)
+    def __init__(
+        self,
+        layers: Layers,
+        batch_size: int = 1,
+        state: Any = None,
+        *,
+        precision: str | None = None,
+    ) -> None:
+        prepared = prepare(layers, precision)
         stack, kernels = prepared._outline, prepared._kernels
         self._stack, self._weights = stack, prepared._weights
         _refuse_lookahead(stack)

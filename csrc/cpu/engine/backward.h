@@ -41,7 +41,7 @@ class Backward {
     weights_.clear(), operands_.clear(), sums_.clear();
     for (std::size_t i = 0; i < layers_.size(); ++i) {
       weights_.emplace_back(arena, layers_[i], call_.layers[i].weights, plan.packing[i].backward,
-                            layers_[i].level > 0 || call_.dx.values);
+                            plan.format, layers_[i].level > 0 || call_.dx.values);
     }
     Index widest = job_.network.widest();
     for (const Layer& layer : layers_) widest = std::max(widest, layer.units);
@@ -106,7 +106,8 @@ class Backward {
                                 .rows = at.block().rows,
                                 .depth = layer.sums(),
                                 .columns = inputs,
-                                .prefetcher = at.scratch.prefetcher});
+                                .prefetcher = at.scratch.prefetcher,
+                                .room = at.scratch.rounded});
     if (layer.column == 0) at.drop(layer, dx, inputs);
     if (index == pass.layers.begin) scatter(target(at, pass), dx, at.all_rows(), inputs);
   }

@@ -70,7 +70,8 @@ class BackwardLayer {
            .depth = layer_.sums_from_h(),
            .columns = outputs_,
            .prefetcher = at_.scratch.prefetcher,
-           .right_to_left = step.is_odd()},
+           .right_to_left = step.is_odd(),
+           .room = at_.scratch.rounded},
           at_.exchange(rows.result, step.runs, layer_.units, layer_.sum_gradients()));
       if (rows_.factors)
         combine_rows(rows_.carry, rows_.carry, rows_.factors, step.runs, outputs_,
@@ -81,7 +82,7 @@ class BackwardLayer {
   // `panels` is scratch memory.
   void add_weight_gradients(const WeightSums<T>& totals, bool first, Panels<T> panels) const {
     totals.add(layer_, {at_.sums(layer_), at_.above(layer_), at_.block().rows}, at_.team, first,
-               at_.scratch.prefetcher, [&](Operand operand) {
+               at_.scratch.prefetcher, at_.scratch.rounded, [&](Operand operand) {
                  return OperandRows<T>{panels, pack_operand(operand, panels)};
                });
   }
@@ -126,7 +127,8 @@ class BackwardLayer {
                           .depth = layer_.outputs,
                           .columns = units_,
                           .prefetcher = at_.scratch.prefetcher,
-                          .right_to_left = step.is_odd()},
+                          .right_to_left = step.is_odd(),
+                          .room = at_.scratch.rounded},
                          at_.exchange(operand, step.runs, layer_.outputs));
     if (layer_.projects) {
       rows.dh = rows_.inner, rows.more_dh = {};

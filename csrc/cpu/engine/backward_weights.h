@@ -9,16 +9,16 @@ template <class T>
 struct BackwardWeights {
   // Without `passes_down`, nobody wants the gradient of the layer's input.
   BackwardWeights(Arena& arena, const Layer& layer, const Weights<const T>& given, Packing packing,
-                  bool passes_down)
+                  Format format, bool passes_down)
       : w_hh(arena, given.w_hh, given.column_major.w_hh, layer.sums_from_h(), 1, layer.outputs,
-             packing.w_hh) {
+             packing.w_hh, format) {
     if (passes_down) {
       w_ih = WeightMatrix<T>(arena, given.w_ih, given.column_major.w_ih, layer.sums(), 1,
-                             layer.inputs, packing.w_ih);
+                             layer.inputs, packing.w_ih, format);
     }
     if (layer.has_inner_product()) {
       inner = WeightMatrix<T>(arena, given.inner(layer), given.column_major.inner, layer.outputs, 1,
-                              layer.units, packing.inner);
+                              layer.units, packing.inner, format);
     }
   }
 

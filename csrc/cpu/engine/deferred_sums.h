@@ -74,9 +74,10 @@ class DeferredSums final : public DeferredRows {
       Prefetcher idle(none, 0);
       for (std::size_t i = 0; i < totals_.size(); ++i) {
         const WaitingRows<T>& block = waiting_[i];
-        totals_[i].add(
-            network.layers()[i], {block.dsums, block.dh, rows_}, worker.team, is_first_, idle,
-            [&](Operand operand) { return OperandRows<T>{block.operands[operand], {0, rows_}}; });
+        totals_[i].add(network.layers()[i], {block.dsums, block.dh, rows_}, worker.team, is_first_,
+                       idle, nullptr, [&](Operand operand) {
+                         return OperandRows<T>{block.operands[operand], {0, rows_}};
+                       });
       }
     };
     // Writing a total takes as long as multiplying by some rows does.

@@ -10,7 +10,7 @@
 #include "cpu/parallel/exchange.h"
 #include "cpu/parallel/handover.h"
 #include "cpu/parallel/pipeline.h"
-#include "cpu/products/pack.h"
+#include "cpu/products/rounded.h"
 
 namespace fastrnn::FASTRNN_ISA {
 
@@ -42,8 +42,9 @@ template <class T>
 struct Scratch {
   BlockWalk walk;
   Prefetcher prefetcher;
-  T* blocks[2];  // A layer reads one and writes the other.
-  T* gates;      // A block of a gated layer's sums.
+  T* blocks[2];   // A layer reads one and writes the other.
+  T* gates;       // A block of a gated layer's sums.
+  Word* rounded;  // A product's operands in a narrow format. Null if the call has none.
 };
 
 // One thread's view of the group that its team is working on.
@@ -126,10 +127,12 @@ class Driver {
     const auto take_block = [&](Index width) {
       return arena.take_matrix<T>(width ? plan.block_rows : 0, spread_stride<T>(width)).data;
     };
-    Index gated = 0;
+    Index gated = 0, deepest = job.network.widest();
     for (const Layer& layer : layers) {
       if (layer.cell.gates > 1) gated = std::max(gated, room_for_sums<T>(layer));
+      deepest = std::max(deepest, direction == Direction::forward ? layer.units : layer.sums());
     }
+    const Index rounded = room_for_rounding(plan.block_rows, deepest);
     // Enough for every row of x and y, and of a few layers' tape.
     const Index spans = plan.prefetch ? 4 * plan.block_rows : 0;
     scratch_.clear(), run_rows_.clear(), teams_.clear();
@@ -139,7 +142,8 @@ class Driver {
       scratch_.push_back({BlockWalk(arena, plan.block_rows),
                           Prefetcher(arena, spans),
                           {take_block(job.network.widest()), take_block(job.network.widest())},
-                          take_block(gated)});
+                          take_block(gated),
+                          plan.format == Format::exact ? nullptr : arena.take<Word>(rounded)});
       for (const Layer& layer : layers) run_rows_.emplace_back(arena, job, layer, direction);
     }
     for (int team = 0; team < plan.teams; ++team) {

@@ -22,7 +22,7 @@ class Forward {
           for (int copy = 0; !call.packed && copy < job.plan.weight_copies(); ++copy) {
             for (std::size_t i = 0; i < layers_.size(); ++i)
               own_weights_.emplace_back(arena, layers_[i], call.layers[i].weights,
-                                        job.plan.packing[i].forward);
+                                        job.plan.packing[i].forward, job.plan.format);
           }
           driver_.lay_out(arena, job, Direction::forward, /*hands_over=*/!job.save);
         },
@@ -93,7 +93,8 @@ class Forward {
   Matrix<const T> read_input(const Cursor<T>& at, const Pass& pass) const {
     const Layer& bottom = layers_[pass.layers.begin];
     const BlockRows<const T> rows = source(at, pass, at.block());
-    if (rows.ordered() && bottom.sums() <= 16 * kLanes<T> &&
+    const bool needs_padding = job_.plan.format != Format::exact && bottom.inputs % kLanes<T> != 0;
+    if (rows.ordered() && bottom.sums() <= 16 * kLanes<T> && !needs_padding &&
         !job_.dropout.drops_input(bottom.level))
       return rows.ordered();
     gather(at.below(bottom), rows, at.all_rows(), {0, bottom.inputs});

@@ -60,7 +60,8 @@ class ForwardLayer {
                       .rows = at_.block().rows,
                       .depth = layer_.inputs,
                       .prefetcher = at_.scratch.prefetcher,
-                      .right_to_left = at_.job.sweeps_back};
+                      .right_to_left = at_.job.sweeps_back,
+                      .room = at_.scratch.rounded};
     weights_.w_ih.apply(inputs, gate_columns<T>(layer_.cell.gates, layer_.units, units_));
     Product<T> product = carrying();
     ForwardRows<T> rows{.recurrent = rows_.carry,
@@ -97,7 +98,8 @@ class ForwardLayer {
                        .rows = step.runs,
                        .depth = layer_.units,
                        .prefetcher = at_.scratch.prefetcher,
-                       .right_to_left = step.is_odd()};
+                       .right_to_left = step.is_odd(),
+                       .room = at_.scratch.rounded};
     weights_.inner.apply(product, outputs_, at_.exchange(rows_.operand, step.runs, layer_.units));
     if (!layer_.projects) cell.forward(rows);
   }
@@ -119,7 +121,8 @@ class ForwardLayer {
     return {.start = weights_.recurrent_bias,
             .c = rows_.carry,
             .depth = layer_.outputs,
-            .prefetcher = at_.scratch.prefetcher};
+            .prefetcher = at_.scratch.prefetcher,
+            .room = at_.scratch.rounded};
   }
 
   FASTRNN_INLINE void aim(Product<T>& product, Matrix<T> h, Index runs, bool right_to_left) const {

@@ -10,16 +10,17 @@ namespace fastrnn::FASTRNN_ISA {
 
 template <class T>
 struct ForwardWeights {
-  ForwardWeights(Arena& arena, const Layer& layer, const Weights<const T>& given, Packing packing)
+  ForwardWeights(Arena& arena, const Layer& layer, const Weights<const T>& given, Packing packing,
+                 Format format)
       : w_ih(arena, given.w_ih, !given.column_major.w_ih, layer.inputs, layer.cell.gates,
-             layer.units, packing.w_ih),
+             layer.units, packing.w_ih, format),
         w_hh(arena, given.w_hh, !given.column_major.w_hh, layer.outputs, layer.gates_from_h(),
-             layer.units, packing.w_hh),
+             layer.units, packing.w_hh, format),
         input_bias{arena.take<T>(layer.sums()), 0},
         recurrent_bias{layer.cell.scales_last_sum ? arena.take<T>(layer.sums()) : nullptr, 0} {
     if (layer.has_inner_product()) {
       inner = WeightMatrix<T>(arena, given.inner(layer), !given.column_major.inner, layer.units, 1,
-                              layer.outputs, packing.inner);
+                              layer.outputs, packing.inner, format);
     }
   }
 
@@ -44,14 +45,14 @@ struct ForwardWeights {
 // Packed once, for many calls.
 template <class T>
 struct PackedStack : PackedModel {
-  PackedStack(Isa isa, const Model& model) : PackedModel{isa} {
+  PackedStack(Isa isa, Format format, const Model& model) : PackedModel{isa, format} {
     const std::vector<Layer>& shapes = model.network.layers();
     const auto given = [&](Index i) { return Weights<const T>(model.layers[i].weights); };
     memory = Arena::allocate([&](Arena& arena) {
       layers.clear();
       for (std::size_t i = 0; i < shapes.size(); ++i) {
-        const Packing packing = lasting_packing(shapes[i], isa, sizeof(T));
-        ForwardWeights<T>& layer = layers.emplace_back(arena, shapes[i], given(i), packing);
+        const Packing packing = lasting_packing(shapes[i], isa, format, sizeof(T));
+        ForwardWeights<T>& layer = layers.emplace_back(arena, shapes[i], given(i), packing, format);
         for (WeightMatrix<T>* matrix : {&layer.w_ih, &layer.w_hh, &layer.inner})
           matrix->detach(arena);
       }

@@ -8,6 +8,7 @@
 #include "cpu/parallel/exchange.h"
 #include "cpu/products/dots.h"
 #include "cpu/products/pack.h"
+#include "cpu/products/rounded.h"
 
 namespace fastrnn::FASTRNN_ISA {
 
@@ -16,8 +17,9 @@ class WeightMatrix {
  public:
   WeightMatrix() = default;
   // It has `gates` times `width` columns. With `is_transposed`, b[k][column] is given[column][k].
+  // Only a packed matrix takes a narrow format.
   WeightMatrix(Arena& arena, Matrix<const T> given, bool is_transposed, Index depth, int gates,
-               Index width, bool packed)
+               Index width, bool packed, Format format)
       : given_(given),
         is_transposed_(is_transposed),
         is_packed_(packed || (is_transposed && depth < kLanes<T>)),
@@ -25,8 +27,14 @@ class WeightMatrix {
         width_(width),
         columns_(gates * width),
         // The tile's last part-vector is packed, since a whole one could reach past the memory.
-        first_packed_(is_packed_ ? 0 : columns_ - (is_transposed ? 0 : columns_ % kLanes<T>)),
-        packed_(take_panels<T>(arena, depth, columns_ - first_packed_)) {}
+        first_packed_(is_packed_ ? 0 : columns_ - (is_transposed ? 0 : columns_ % kLanes<T>)) {
+    format = packed ? format_for(format, depth, columns_) : Format::exact;
+    if (format == Format::exact) {
+      packed_ = take_panels<T>(arena, depth, columns_ - first_packed_);
+    } else {
+      rounded_ = RoundedMatrix(arena, format, depth, columns_);
+    }
+  }
 
   explicit operator bool() const { return depth_ > 0; }
 
@@ -48,8 +56,7 @@ class WeightMatrix {
     };
     for (Index gate = 0; gate < columns_; gate += width_) {
       const Range own{cut(gate + share.begin), cut(gate + share.end)};
-      is_transposed_ ? pack_transposed(packed_, given_, depth_, own)
-                     : pack(packed_, given_.from(0, first_packed_), depth_, own);
+      rounded_ ? round(own) : read(packed_, first_packed_, 0, depth_, own);
     }
   }
 
@@ -57,20 +64,24 @@ class WeightMatrix {
   void unpack(Matrix<T> to) const {
     if (copy_) return copy_rows(to, copy_, {0, columns_}, {0, depth_});
     for (Index column = 0; column < columns_; ++column) {
-      const T* const from = packed_.at(0, column) + column % kLanes<T>;
-      for (Index k = 0; k < depth_; ++k) to[column][k] = from[k * kLanes<T>];
+      if constexpr (kMayRound) {
+        if (rounded_) rounded_.unpack(column, to[column]);
+      }
+      for (Index k = 0; packed_ && k < depth_; ++k)
+        to[column][k] = packed_.at(k, column)[column % kLanes<T>];
     }
   }
 
   FASTRNN_INLINE void apply(const Product<T>& product) const {
-    first_packed_ == 0 ? multiply(product, packed_) : apply_in_place(product);
+    if (!applies_rounded(product, Spans(product.columns))) apply_exactly(product);
   }
 
   // The product's own columns are overwritten.
   FASTRNN_INLINE void apply(Product<T>& product, const Spans& columns) const {
+    if (applies_rounded(product, columns)) return;
     columns.for_each(product.right_to_left, [&](Range span) FASTRNN_INLINE_LAMBDA {
       product.columns = span;
-      apply(product);
+      apply_exactly(product);
     });
   }
 
@@ -83,11 +94,24 @@ class WeightMatrix {
   }
 
  private:
+  static constexpr bool kMayRound = std::is_same_v<T, float>;
+
+  FASTRNN_INLINE bool applies_rounded(const Product<T>& product, const Spans& columns) const {
+    if constexpr (kMayRound) {
+      if (rounded_) return rounded_.apply(product, columns), true;
+    }
+    return false;
+  }
+
+  FASTRNN_INLINE void apply_exactly(const Product<T>& product) const {
+    first_packed_ == 0 ? multiply(product, packed_) : apply_in_place(product);
+  }
+
   // Failing that, it completes the operand.
   template <class Columns>
   FASTRNN_INLINE bool applies_in_parts(const Product<T>& product, const Columns& columns,
                                        Exchange<T>& operand) const {
-    const bool in_parts = first_packed_ == 0 && operand.is_shared();
+    const bool in_parts = first_packed_ == 0 && !rounded_ && operand.is_shared();
     in_parts ? operand.multiply_in_parts(product, columns, packed_) : operand.complete();
     return in_parts;
   }
@@ -104,6 +128,22 @@ class WeightMatrix {
     multiply(p, packed_);
   }
 
+  // Packs `columns` of the part of b that starts at row `k` and column `first`.
+  void read(Panels<T> to, Index first, Index k, Index depth, Range columns) const {
+    is_transposed_ ? pack_transposed(to, given_.from(first, k), depth, columns)
+                   : pack(to, given_.from(k, first), depth, columns);
+  }
+
+  void round(Range columns) const {
+    if constexpr (kMayRound) {
+      for (Index first = columns.begin; first < columns.end; first += kLanes<T>) {
+        rounded_.pack_panel(first, [&](Panels<T> to, Index k, Index depth) {
+          read(to, first, k, depth, {0, std::min(kLanes<T>, columns.end - first)});
+        });
+      }
+    }
+  }
+
   void fill_copy(Range columns) const {
     if (is_transposed_) return copy_rows(copy_, given_, columns, {0, depth_});
     for (Index column = columns.begin; column < columns.end; ++column) {
@@ -115,6 +155,7 @@ class WeightMatrix {
   bool is_transposed_ = false, is_packed_ = false;
   Index depth_ = 0, width_ = 0, columns_ = 0, first_packed_ = 0;
   Panels<T> packed_;
+  RoundedMatrix rounded_;  // In place of those panels.
   Matrix<T> copy_;
 };
 

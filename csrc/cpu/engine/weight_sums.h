@@ -7,7 +7,7 @@
 
 #include "cpu/engine/rows.h"
 #include "cpu/products/pack.h"
-#include "cpu/products/product.h"
+#include "cpu/products/rounded.h"
 #include "runtime/threads.h"
 
 namespace fastrnn::FASTRNN_ISA {
@@ -20,6 +20,7 @@ struct SumsBlock {
   Range sums;
   bool first;  // The first block starts the totals, so that they need no clearing.
   Prefetcher& prefetcher;
+  Word* room;  // For rounding the operands to bfloat16, or null if they stay exact.
 };
 
 // A contiguous array that replicas add up in the end.
@@ -56,14 +57,14 @@ class MatrixTotal : public Total<T> {
   // total[sum][column] += dz[row][sum] * operand[row][column], over the rows.
   void add(const SumsBlock<T>& block, Panels<T> operand) const {
     if (column_major_) return add_transposed(block, operand);
-    const auto& [dz, rows, sums, first, prefetcher] = block;
-    add_product({dz.from(0, sums.begin),
-                 {},
-                 total().from(sums.begin),
-                 sums.size(),
-                 rows,
-                 {0, columns_},
-                 prefetcher},
+    const auto& [dz, rows, sums, first, prefetcher, room] = block;
+    add_product({.a = dz.from(0, sums.begin),
+                 .c = total().from(sums.begin),
+                 .rows = sums.size(),
+                 .depth = rows,
+                 .columns = {0, columns_},
+                 .prefetcher = prefetcher,
+                 .room = room},
                 operand, first, edge_.from(sums.begin));
   }
 
@@ -72,7 +73,7 @@ class MatrixTotal : public Total<T> {
 
   // The operands change sides. Each panel passes over a band of dz, which must stay in the cache.
   void add_transposed(const SumsBlock<T>& block, Panels<T> operand) const {
-    const auto& [dz, rows, sums, first, prefetcher] = block;
+    const auto& [dz, rows, sums, first, prefetcher, room] = block;
     constexpr Index kBandBytes = 128 << 10, kWholeTiles = 12 * kLanes<T>;
     const Index band = round_up(ceil_div(kBandBytes, (rows + 1) * sizeof(T)), kWholeTiles);
     T edge[kLanes<T> * kLanes<T>];
@@ -99,7 +100,7 @@ class MatrixTotal : public Total<T> {
       return;
     }
     p.start = first ? Matrix<T>{} : c, p.columns.end = whole;
-    multiply<Left::transposed>(p, b);
+    if (!multiplies_in_bfloat16(p, b)) multiply<Left::transposed>(p, b);
     if (whole == columns) return;
     p.start = {}, p.c = edge, p.columns.end = kLanes<T>;
     multiply<Left::transposed>(p, b.from(0, whole));
@@ -121,7 +122,7 @@ class BiasTotal : public Total<double> {
   BiasTotal(Arena& arena, Index sums) : Total{arena.take<double>(sums), sums} {}
 
   void add(const SumsBlock<T>& block) const {
-    const auto& [dz, rows, sums, first, prefetcher] = block;
+    const auto& [dz, rows, sums, first, prefetcher, room] = block;
     if (first) std::fill(data + sums.begin, data + sums.end, 0.0);
     for (Index sum = sums.begin; sum < sums.end; sum += kLanes<T>) {
       const Vec<T> part = column_sums(dz.from(0, sum), rows);
@@ -181,15 +182,15 @@ struct WeightSums {
   // Adds a member's share of a block. `rows_of(operand)` is asked only for what is wanted.
   template <class RowsOf>
   void add(const Layer& layer, const BlockGradients<T>& block, const Team& team, bool first,
-           Prefetcher& prefetcher, RowsOf rows_of) const {
+           Prefetcher& prefetcher, Word* room, RowsOf rows_of) const {
     const auto add_to = [&](Operand operand, const OperandRows<T>& right, Matrix<const T> left,
                             Range sums) {
       matrices[operand].add(
-          {left.from(right.rows.begin), right.rows.size(), sums, first, prefetcher},
+          {left.from(right.rows.begin), right.rows.size(), sums, first, prefetcher, room},
           right.panels.from(right.rows.begin));
     };
     const auto share = [&](Index sums) { return share_of<T>(team, sums); };
-    if (bias) bias.add({block.dsums, block.rows, share(bias.size), first, prefetcher});
+    if (bias) bias.add({block.dsums, block.rows, share(bias.size), first, prefetcher, room});
     if (matrices[kPreviousStates])
       add_to(kPreviousStates, rows_of(kPreviousStates), block.dsums, share(layer.sums_from_h()));
     if (matrices[kInnerOperands]) {

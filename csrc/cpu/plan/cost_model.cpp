@@ -121,10 +121,18 @@ CostModel::LayerProducts CostModel::products(const Layer& layer, const Work& wor
     const Index share = ceil_div(ceil_div(width, lanes()), members) + straddles;
     const Index columns = std::min(round_up(gates * width, kDotColumns), gates * share * lanes());
     // Between a matrix's sweeps in two blocks come all the others.
-    const double others = (weight_bytes() - 1.0 * gates * width * depth * element_bytes) / members;
-    return ProductCosts{rows,          sweeps,   sweeps > work.blocks ? 0 : others,
-                        depth,         columns,  lanes(),
-                        element_bytes, l2_bytes, prepared || !column_major};
+    const double others =
+        (weight_bytes() - 1.0 * gates * width * depth * element_bytes / terms_of(format)) / members;
+    return ProductCosts{rows,
+                        sweeps,
+                        sweeps > work.blocks ? 0 : others,
+                        depth,
+                        columns,
+                        lanes(),
+                        element_bytes,
+                        l2_bytes,
+                        prepared || !column_major,
+                        format_for(format, depth, gates * width)};
   };
   // A first step from a zero state has no recurrent product.
   const Index skipped = layer.has_state ? 0 : schedule.runs();

@@ -12,6 +12,7 @@ struct CostModel {
   Index element_bytes;
   bool training;
   Isa isa;
+  Format format;
   Index l2_bytes;
   std::optional<bool> forced_packing;  // It is taken to be free.
   bool prepared;                       // Whether the forward pass finds its weights packed.
@@ -49,7 +50,7 @@ struct CostModel {
   };
 
   Index lanes() const { return vector_bytes(isa) / element_bytes; }
-  double weight_bytes() const { return network.weight_count() * element_bytes; }
+  double weight_bytes() const { return network.weight_count() * element_bytes / terms_of(format); }
 
   Work work_of_team(Split split) const;
   LayerProducts products(const Layer& layer, const Work& work, Split split) const;

@@ -74,8 +74,9 @@ Isa choose_isa(const Network& network, Index element_bytes, Isa widest) {
 }
 
 // Packing is then free, so only a matrix with too few columns to fill the vectors stays as it is.
-Packing lasting_packing(const Layer& layer, Isa isa, Index element_bytes) {
+Packing lasting_packing(const Layer& layer, Isa isa, Format format, Index element_bytes) {
   const auto packs = [&](Index columns, Index depth) {
+    if (format_for(format, depth, columns) != Format::exact) return true;
     const ProductCosts row{.rows = 1,
                            .sweeps = 0,
                            .other_bytes = 0,
@@ -91,18 +92,21 @@ Packing lasting_packing(const Layer& layer, Isa isa, Index element_bytes) {
 }
 
 Plan make_plan(const Network& network, const Schedule& schedule, Index element_bytes, bool training,
-               std::optional<Isa> prepared, const Machine& machine, const Overrides& overrides) {
+               Precision precision, const PackedModel* prepared, const Machine& machine,
+               const Overrides& overrides) {
   Plan plan{};
-  plan.isa =
-      prepared.value_or(overrides.isa.value_or(choose_isa(network, element_bytes, machine.isa)));
+  plan.isa = prepared ? prepared->isa
+                      : overrides.isa.value_or(choose_isa(network, element_bytes, machine.isa));
+  plan.format = prepared ? prepared->format : choose_format(precision, plan.isa);
   const CostModel model{.network = network,
                         .schedule = schedule,
                         .element_bytes = element_bytes,
                         .training = training,
                         .isa = plan.isa,
+                        .format = plan.format,
                         .l2_bytes = machine.l2_bytes,
                         .forced_packing = overrides.pack,
-                        .prepared = prepared.has_value()};
+                        .prepared = prepared != nullptr};
   double cycles = model.cycles({});
   if (CostModel::repays_threads(cycles)) {
     const int threads = overrides.threads ? *overrides.threads : machine.threads();

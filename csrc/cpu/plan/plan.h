@@ -5,6 +5,7 @@
 #include <vector>
 
 #include "core/network.h"
+#include "cpu/plan/format.h"
 #include "cpu/plan/schedule.h"
 #include "runtime/isa.h"
 
@@ -33,6 +34,7 @@ struct Split {
 
 struct Plan : Split {
   Isa isa;
+  Format format;        // Of the products that are packed and large enough.
   Index group_size;     // Runs that advance together.
   Index block_rows;     // The size of a block of time.
   bool prefetch;        // Whether the rows are too many to be in cache already.
@@ -59,11 +61,18 @@ constexpr double kBriefCycles = 500'000;
 
 Isa choose_isa(const Network& network, Index element_bytes, Isa widest);
 
-// For weights that are prepared for calls of any size.
-Packing lasting_packing(const Layer& layer, Isa isa, Index element_bytes);
+// What a prepared model's `packed` points to. Each instruction set derives its own.
+struct PackedModel {
+  Isa isa;
+  Format format;
+};
 
-// `prepared` is the instruction set that the weights are already packed for, if they are.
+// For weights that are prepared for calls of any size.
+Packing lasting_packing(const Layer& layer, Isa isa, Format format, Index element_bytes);
+
+// `prepared` is null unless the weights are already packed, which then settles the format.
 Plan make_plan(const Network& network, const Schedule& schedule, Index element_bytes, bool training,
-               std::optional<Isa> prepared, const Machine& machine, const Overrides& overrides);
+               Precision precision, const PackedModel* prepared, const Machine& machine,
+               const Overrides& overrides);
 
 }  // namespace fastrnn

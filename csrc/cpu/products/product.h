@@ -13,21 +13,27 @@ namespace fastrnn::FASTRNN_ISA {
 
 // c = start + a * b, for `rows` rows and some of the columns. The columns start on a vector and are
 // rounded up to one, so `start` and `c` need room for that.
-template <class T>
+template <class T, class Policy = Exact<T>>
 struct Product {
-  Matrix<const T> a{}, start{};
+  Matrix<const typename Policy::Word> a{};
+  Matrix<const T> start{};
   Matrix<T> c;
   Index rows = 0, depth;
   Range columns{};
   Prefetcher& prefetcher;
   // Sweeping the weights back and forth finds the end of one sweep still in cache for the next.
   bool right_to_left = false;
+  Word* room = nullptr;  // The thread's own, for operands that are rounded to a narrow format.
+  [[no_unique_address]] Policy policy{};
+
+  // The same product in another format, whose depth counts words.
+  template <class Other>
+  Product<T, Other> in(Other other, Matrix<const Word> words, Index deep) const {
+    return {words, start, c, rows, deep, columns, prefetcher, right_to_left, nullptr, other};
+  }
 };
 
 namespace detail {
-
-// Longer sums are done in pieces, which bounds both rounding error and the panels' cache footprint.
-constexpr Index kDeepest = 512;
 
 // A shallower tile ends before the lines that it requested have arrived.
 constexpr Index kShallowestPrefetching = 48;
@@ -49,25 +55,26 @@ constexpr Index kRowStreams = 32, kShortRowsBytes = 32 << 10;
 // It follows fewer still beyond the caches, where an operand of this size is likely to be.
 constexpr Index kRowStreamsFromMemory = 8, kUncachedBytes = 8 << 20;
 
-template <class T, Left kLeft, class Right, std::size_t... kShapes>
+template <class T, class Policy, Left kLeft, class Right, std::size_t... kShapes>
 constexpr auto strip_kernels(std::index_sequence<kShapes...>) {
   constexpr Index kWidths = widest_tile(1);
-  return std::array{multiply_strip<T, kLeft, Right, kShapes / kWidths + 1,
+  return std::array{multiply_strip<T, Policy, kLeft, Right, kShapes / kWidths + 1,
                                    std::min<Index>(kShapes % kWidths + 1,
                                                    widest_tile(kShapes / kWidths + 1))>...};
 }
 
-template <class T, Left kLeft, class Right>
+template <class T, class Policy, Left kLeft, class Right>
 FASTRNN_INLINE auto strip_kernel(Index rows, Index vectors) {
-  static constexpr auto kKernels =
-      strip_kernels<T, kLeft, Right>(std::make_index_sequence<kTileRows * widest_tile(1)>());
+  static constexpr auto kKernels = strip_kernels<T, Policy, kLeft, Right>(
+      std::make_index_sequence<kTileRows * widest_tile(1)>());
   return kKernels[(rows - 1) * widest_tile(1) + vectors - 1];
 }
 
 // Rows [first, first + rows) of the product. Tile heights differ by at most one, since a short last
 // tile would run far below peak.
-template <Left kLeft, class T, class Right>
-FASTRNN_INLINE void multiply_band(const Product<T>& p, Right b, Index first, Index rows) {
+template <Left kLeft, class T, class Policy, class Right>
+FASTRNN_INLINE void multiply_band(const Product<T, Policy>& p, Right b, Index first, Index rows) {
+  constexpr Index kDeepest = Policy::kDeepest;
   const Index tiles = rows <= kTileRows ? 1 : ceil_div(rows, kTileRows),
               height = ceil_div(rows, tiles);
   const Index tall_tiles = rows - tiles * (height - 1), widest = kWidestTiles[height];
@@ -81,11 +88,12 @@ FASTRNN_INLINE void multiply_band(const Product<T>& p, Right b, Index first, Ind
     const Index column = p.columns.begin + skipped * kLanes<T>;
     for (Index k = 0; k < p.depth; k += kDeepest) {
       const auto run = [&](Index row, Index tile_rows, Index count) FASTRNN_INLINE_LAMBDA {
-        strip_kernel<T, kLeft, Right>(tile_rows, width)(
-            {kLeft == Left::plain ? p.a.from(row, k) : p.a.from(k, row), b.from(k, column),
-             k == 0 ? p.start.from(row, column) : p.c.from(row, column), p.c.from(row, column),
-             std::min(kDeepest, p.depth - k), count, prefetches ? &p.prefetcher : nullptr,
-             kDepthPerRequest * strips});
+        strip_kernel<T, Policy, kLeft, Right>(tile_rows, width)(
+            {kLeft == Left::plain ? p.a.from(row, k * Policy::kParts) : p.a.from(k, row),
+             b.from(k, column), k == 0 ? p.start.from(row, column) : p.c.from(row, column),
+             p.c.from(row, column), std::min(kDeepest, p.depth - k), count,
+             prefetches ? &p.prefetcher : nullptr, kDepthPerRequest * strips,
+             p.policy.from(row, column)});
       };
       run(first, height, tall_tiles);
       if (tall_tiles < tiles) run(first + tall_tiles * height, height - 1, tiles - tall_tiles);
@@ -93,11 +101,11 @@ FASTRNN_INLINE void multiply_band(const Product<T>& p, Right b, Index first, Ind
   }
 }
 
-template <Left kLeft, class T>
-void multiply_in_bands(const Product<T>& p, Panels<T> b) {
+template <Left kLeft, class T, class Policy>
+void multiply_in_bands(const Product<T, Policy>& p, Panels<typename Policy::Word> b) {
   // Each panel passes over a band of the left operand, so a band must stay in the L2 cache.
   constexpr Index kBandBytes = 256 << 10, kShortestBand = 8 * kTileRows;
-  const Index bands = ceil_div(p.rows * p.depth * sizeof(T), kBandBytes);
+  const Index bands = ceil_div(p.rows * p.depth * Policy::kParts * sizeof(T), kBandBytes);
   const Index band =
       bands == 1 ? p.rows : std::max(kShortestBand, round_up(ceil_div(p.rows, bands), kTileRows));
   for (Index first = 0; first < p.rows; first += band) {
@@ -122,8 +130,8 @@ template <Left kLeft, class T>
 
 }  // namespace detail
 
-template <Left kLeft = Left::plain, class T>
-FASTRNN_INLINE void multiply(const Product<T>& p, Panels<T> b) {
+template <Left kLeft = Left::plain, class T, class Policy>
+FASTRNN_INLINE void multiply(const Product<T, Policy>& p, Panels<typename Policy::Word> b) {
   if (p.rows == 0 || p.depth == 0) return;
   // One row of tiles is a step of a small batch. Inlined, most of its bookkeeping folds away.
   if (kLeft == Left::plain && p.rows <= kTileRows)
@@ -141,7 +149,7 @@ void multiply(const Product<T>& p, RowMajor<T> b) {
   const bool stages = p.rows > 2 * kTileRows && (is_uncached || row_bytes % kPageBytes == 0);
   const Index streams = is_uncached && !stages ? kRowStreamsFromMemory : kRowStreams;
   const Index deepest =
-      std::clamp(kShortRowsBytes / row_bytes, streams, stages ? streams : kDeepest);
+      std::clamp(kShortRowsBytes / row_bytes, streams, stages ? streams : Exact<T>::kDeepest);
   Product<T> piece = p;
   for (Index k = 0; k < p.depth && p.rows > 0; k += deepest) {
     piece.a = kLeft == Left::plain ? p.a.from(0, k) : p.a.from(k);

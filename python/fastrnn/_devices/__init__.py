@@ -14,6 +14,8 @@ from . import cpu, cuda
 from .arrays import HOST, device_of, kind_of
 from .host_arrays import host_arrays
 
+PRECISIONS = "bfloat16", "int8"
+
 settings: dict[str, Any] = {HOST: cpu.default_settings()}
 """What each device's planner is told. A GPU that is not listed is described by its driver."""
 
@@ -23,6 +25,7 @@ def configure(device: str, chosen: Any) -> None:
     settings[device] = chosen
     backend_for.cache_clear()
     backend_like.cache_clear()
+    _in_precision.cache_clear()
 
 
 @contextmanager
@@ -38,7 +41,8 @@ def configured(device: str, chosen: Any) -> Iterator[None]:
 @cache
 def backend_for(library: str, device: str, type_name: str) -> _native.Backend:
     if device == HOST:
-        return _native.Backend(settings[HOST], host_arrays(library, type_name))
+        backend = _native.Backend(settings[HOST], host_arrays(library, type_name))
+        return in_precision(backend, "bfloat16") if type_name == "bfloat16" else backend
     return cuda.open_backend(library, device, type_name, settings.get(device))
 
 
@@ -58,4 +62,36 @@ def backend_like(kind: type, dtype: Any, device: str) -> _native.Backend:
 def working_backend(backend: _native.Backend) -> _native.Backend:
     """The one whose results are working arrays; see `Arrays`."""
     arrays = backend.arrays
-    return backend_for("NumPy", HOST, arrays.value_type) if arrays.device == HOST else backend
+    if arrays.device != HOST:
+        return backend
+    return _in_precision(backend_for("NumPy", HOST, arrays.value_type), backend.precision)
+
+
+def in_precision(backend: _native.Backend, precision: str | None) -> _native.Backend:
+    """The one whose products have this precision. None leaves them as the type has them."""
+    if check_precision(precision) is None:
+        return backend
+    arrays = backend.arrays
+    if arrays.device != HOST:
+        if precision == arrays.type_name:
+            return backend
+        raise ValueError(
+            f"precision is {precision!r}, which {arrays.device} lacks; expected None on a GPU, "
+            "where half types give narrow products"
+        )
+    if arrays.type_name == "float64":
+        raise ValueError(
+            f"precision is {precision!r}, which needs float32 or a half type; got float64 layers"
+        )
+    return _in_precision(backend, _native.Precision[str(precision)])
+
+
+def check_precision(precision: Any) -> str | None:
+    if not (precision is None or (isinstance(precision, str) and precision in PRECISIONS)):
+        raise ValueError(f"precision is {precision!r}; expected None, 'bfloat16' or 'int8'")
+    return precision
+
+
+@cache
+def _in_precision(backend: _native.Backend, precision: _native.Precision) -> _native.Backend:
+    return backend if backend.precision is precision else backend.in_precision(precision)

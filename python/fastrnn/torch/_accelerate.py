@@ -16,7 +16,7 @@ from torch import nn
 from .._layers import describe
 from ._cells import GRUCell, LSTMCell, RNNCell
 from ._drop_in import ADDED, DropIn, become_linked
-from ._forward import FROZEN, ACCELERATED
+from ._forward import ACCELERATED, FROZEN
 from ._link import drop_in_linked_to, link, overriders, unlink
 from ._modules import GRU, LSTM, RNN
 

@@ -23,7 +23,7 @@ def run_autocast(
     if not x.is_cpu:
         return run_in(narrow)
 
-    # The CPU's kernels compute in float32, so rounding their inputs would only cost time.
+    # The CPU's kernels round the operands of their products themselves, and keep float32 sums.
     outputs = run_in(torch.float32)
     # Where torch.nn loops over steps, only products are narrow. A gated state keeps its type.
     carried = torch.promote_types(inputs[spec.given_states].dtype, narrow)

@@ -15,9 +15,8 @@ from torch import Tensor
 
 from . import _composed, _eager, _kernels, _operators, _traced
 from ._call import Spec, Steps, Tensors, is_single_step, run_as_sequence
-from ._internals import in_forward_mode, in_transform, is_observed
+from ._internals import active_transforms, in_forward_mode, in_transform, is_observed, is_traced
 from ._packing import run_padded
-from ._transforms import active_transforms, is_traced
 
 _PLAIN = frozenset({Tensor, torch.nn.Parameter})
 _requires_grad = attrgetter("requires_grad")

@@ -25,7 +25,7 @@ from .._stack import ALONE, FIRST_HALF, SECOND_HALF
 
 Tensors: TypeAlias = Sequence[Tensor]
 
-_data = attrgetter("data")
+_data, _usual_update = attrgetter("data"), nn.RNNBase._update_flat_weights
 
 _KINDS: dict[str, Kind] = {"RNN_TANH": "tanh", "RNN_RELU": "relu", "GRU": "gru", "LSTM": "lstm"}
 
@@ -138,7 +138,7 @@ def run_as_sequence(run: Run, spec: Spec, steps: Steps, inputs: Tensors) -> Tens
 def flat_weights(module: Any) -> list[Tensor]:
     """A module's weights, found as torch.nn finds them."""
     names = module._flat_weights_names
-    if torch.compiler.is_compiling() and not updates_its_own_way(module):
+    if torch.compiler.is_compiling() and not updates_its_own_way(type(module), vars(module)):
         # A tracer objects to the update, which would leave its stand-ins in the module.
         is_stale = module._weights_have_changed()
         weights = [getattr(module, name) for name in names] if is_stale else module._flat_weights
@@ -151,9 +151,8 @@ def flat_weights(module: Any) -> list[Tensor]:
     return [*weights]
 
 
-def updates_its_own_way(module: Any) -> bool:
-    usual = nn.RNNBase._update_flat_weights
-    return type(module)._update_flat_weights is not usual or "_update_flat_weights" in vars(module)
+def updates_its_own_way(kind: Any, fields: dict[str, Any]) -> bool:
+    return kind._update_flat_weights is not _usual_update or "_update_flat_weights" in fields
 
 
 def spec_for(module: Any, batch_first: bool, given_states: int) -> Spec:

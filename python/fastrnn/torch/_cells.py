@@ -125,5 +125,6 @@ def _fits(x: Tensor, state: Tensors, weights: Tensors, is_pair: bool, is_eager: 
 
 
 def _run_observed(spec: Spec, steps: Steps, inputs: Tensors) -> Tensors:
-    run = partial(run_autocast, _autograd.run, is_cell=True) if in_autocast() else _autograd.run
-    return run_as_sequence(run, spec, steps, inputs)
+    if not in_autocast():
+        return _autograd.run(spec, steps, inputs)
+    return run_as_sequence(partial(run_autocast, _autograd.run, is_cell=True), spec, steps, inputs)

@@ -19,10 +19,9 @@ from .._stack import SECOND_HALF
 from . import _recurrence, _single_step
 from ._call import NO_STEPS, Spec, Steps, Tensors
 from ._equations import add, is_gated
-from ._internals import in_autocast, in_forward_mode, in_transform
+from ._internals import active_transforms, in_autocast, in_forward_mode, in_transform
 from ._recurrence import Layer, Plan, Trace
 from ._rows import Rows
-from ._transforms import active_transforms
 
 # A node for a whole loop repays its cost with this many gates in all steps, or recurrent weights.
 _MANY_GATES, _MANY_GATES_IN_TRANSFORM, _MANY_WEIGHTS = 6, 32, 1 << 13

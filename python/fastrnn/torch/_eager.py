@@ -21,15 +21,16 @@ from ._equations import add
 from ._internals import (
     are_readable,
     bare_apply,
+    call_backward_directly,
     has_saved_tensor_hooks,
     is_absent,
     is_batched,
     is_observed,
+    is_traced,
     keeps_graph,
     will_run,
 )
 from ._loops import Loop, check_unchanged, loop_for
-from ._transforms import call_backward_directly, is_traced
 
 _data, _version = attrgetter("data"), attrgetter("_version")
 _FEW_VALUES, _COSTLY_MULTIPLY_ADDS = 256, 1 << 26

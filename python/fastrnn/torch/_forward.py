@@ -51,7 +51,9 @@ def run_unchecked(module: Any, x: Tensor, hx: Any, lengths: Any) -> tuple[Tensor
         return None
     if spec is None or x.ndim != 3 or dtype not in _TYPES or not (x.is_cpu or x.is_cuda):
         return None
-    if False in map(is_, weights, fields["_flat_weights"]) or updates_its_own_way(module):
+    if False in map(is_, weights, fields["_flat_weights"]) or updates_its_own_way(
+        type(module), fields
+    ):
         return None
     if x.dtype is not dtype or (given == 2) is not (type(hx) is tuple):
         return None

@@ -11,9 +11,8 @@ from torch import Tensor, nn
 from torch.nn.utils import parametrizations
 from torch.nn.utils.parametrize import is_parametrized
 
-from .._devices import backend_of
+from .._devices import backend_of, check_precision, in_precision
 from .._devices.arrays import outside_inference_mode
-from .._prepared import check_precision
 from . import _autograd, _cells
 from ._accelerate import Model, accelerate, modules_of
 from ._call import Spec, Steps, Tensors, flat_weights, spec_for, values_of
@@ -37,7 +36,7 @@ def freeze(model: Model, precision: str | None = None) -> Model:
         for _, module in modules_of(frozen.eval()):
             if isinstance(module, DropIn):
                 _compute_parametrizations(module)
-                setattr(module, FROZEN, own := Frozen())
+                setattr(module, FROZEN, own := Frozen(precision))
                 own.prepare_from(module.requires_grad_(False))
         frozen.requires_grad_(False).zero_grad()
     return cast(Model, frozen)
@@ -70,11 +69,12 @@ def _compute_parametrizations(module: nn.Module) -> None:
 class Frozen:
     """A module's prepared weights. They are made again if its parameters are loaded or moved."""
 
-    def __init__(self) -> None:
+    def __init__(self, precision: str | None) -> None:
+        self._precision = precision
         self._latest: tuple[Any, Any, Any] = None, None, None
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return Frozen, ()
+        return Frozen, (self._precision,)
 
     def prepare_from(self, module: nn.Module) -> None:
         if isinstance(module, nn.RNNBase):
@@ -103,7 +103,7 @@ class Frozen:
             values = values_of(weights)  # While these are held, no others can have their addresses.
             latest = self._latest = (
                 marks,
-                backend_of(values[0]).prepare(spec.records(values)),
+                in_precision(backend_of(values[0]), self._precision).prepare(spec.records(values)),
                 values,
             )
         return latest[1]

@@ -31,6 +31,7 @@ def _holder_of(name: str, stand_in: Any) -> Any:
 
 
 in_transform = _private("_C._are_functorch_transforms_active", lambda: False)
+_interpreters = _private("_C._functorch.get_interpreter_stack", list)
 in_autocast = _private(
     "_C._is_any_autocast_enabled", lambda: any(map(torch.is_autocast_enabled, ("cpu", "cuda")))
 )
@@ -50,6 +51,16 @@ _queue_callback = _private("autograd.Variable._execution_engine.queue_callback")
 _saved_tensor_hooks = _private("_C._autograd._top_saved_tensors_default_hooks")
 if None in (backward_pass_id, _queue_callback, _saved_tensor_hooks):
     _saved_tensor_hooks = bool  # As if hooks were active: each call then makes its own gradients.
+
+
+def active_transforms() -> list[str]:
+    """Each is "Grad", "Jvp", "Vmap" or "Functionalize"."""
+    return [level.key().name for level in _interpreters() or ()]
+
+
+def is_traced() -> bool:
+    """Whether a graph is being recorded, or a dispatch mode sees each operation."""
+    return bool(_is_compiling() or _dispatch_modes())
 
 
 def in_forward_mode() -> bool:
@@ -81,6 +92,12 @@ def is_plain_eager() -> bool:
 def bare_apply(function: Any) -> Any:
     """An autograd.Function's `apply`, less the wrapper that serves torch.func."""
     return super(torch.autograd.Function, function).apply
+
+
+def call_backward_directly(function: Any) -> None:
+    """Spares an autograd.Function's node the wrapper that looks up `backward` at each call."""
+    with suppress(AttributeError):
+        function._backward_cls.apply = function.backward
 
 
 def has_saved_tensor_hooks() -> bool:

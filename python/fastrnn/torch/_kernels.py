@@ -12,11 +12,11 @@ from torch import Tensor
 
 from .._call import Backend, States
 from .._chunks import ChunkedBackend
-from .._devices import arrays, backend_like
+from .._devices import arrays, backend_like, in_precision
 from .._dropout import Dropout
 from .._layers import CELLS
 from ._call import Spec, Steps, Tape, Tensors
-from ._internals import profiler
+from ._internals import in_autocast, profiler
 
 _HALVES = {torch.float16, torch.bfloat16}
 _NOTHING = np.empty(0, np.float32)
@@ -30,6 +30,8 @@ def forward(
     lengths, mask, reset, batch_sizes, seed = steps
     dtype = x.dtype
     backend: Any = backend_like(Tensor, dtype, arrays.device_of(x))
+    if in_autocast() and _autocasts_to_bfloat16(x):
+        backend = in_precision(backend, "bfloat16")
     if save and spec.checkpoint:
         backend = _Checkpointed(ChunkedBackend(backend, spec.checkpoint), spec)
     if profiler._is_profiler_enabled:
@@ -55,6 +57,13 @@ def forward(
     if dtype in _HALVES:  # Their states are wider.
         outputs = [output.to(dtype) for output in outputs]
     return outputs, partial(_backward, spec, backend, saved) if save else None
+
+
+def _autocasts_to_bfloat16(x: Tensor) -> bool:
+    is_narrow = (
+        torch.is_autocast_enabled("cpu") and torch.get_autocast_dtype("cpu") is torch.bfloat16
+    )
+    return bool(is_narrow and x.is_cpu and x.dtype is torch.float32)
 
 
 def _backward(

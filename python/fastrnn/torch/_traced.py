@@ -15,8 +15,7 @@ from torch import Tensor
 from .._layers import CELLS
 from . import _composed, _operators
 from ._call import Spec, Steps, Tensors, spread
-from ._internals import in_forward_mode, in_transform, is_batched
-from ._transforms import active_transforms, is_traced
+from ._internals import active_transforms, in_forward_mode, in_transform, is_batched, is_traced
 
 _STEPS = len(Steps._fields)
 

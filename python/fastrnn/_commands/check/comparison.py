@@ -17,6 +17,7 @@ _TOLERANCES = {
     "float32": 64 * 2.0**-23,
     "float16": 2 * 2.0**-10,
     "bfloat16": 2 * 2.0**-7,
+    "int8": 4 * 2.0**-7,  # Of products, whose terms are rounded in steps of their largest over 127.
 }
 
 

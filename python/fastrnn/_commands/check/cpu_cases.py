@@ -13,7 +13,16 @@ from ... import _devices, _native
 from ..._devices import cpu
 from ..._devices.arrays import HOST
 from .libraries import Library
-from .problems import KINDS, general_problem, make_problem, mixed_stack, ragged_problem, random_cell
+from .problems import (
+    GATED,
+    KINDS,
+    general_problem,
+    layer_of,
+    make_problem,
+    mixed_stack,
+    ragged_problem,
+    random_cell,
+)
 from .trial import Trial
 from .worker import Job
 
@@ -58,6 +67,8 @@ def _list_checks(
         return
     for plan in PLANS:
         yield "stack of every cell", plan, partial(_check_stack, type_name)
+    for precision, plan in product(_devices.PRECISIONS if type_name == "float32" else (), PLANS):
+        yield f"with {precision} products", plan, partial(_check_precision, precision)
     lanes = (16 << isa.value) // np.dtype(type_name).itemsize
     for vectors, plan in product(range(1, 10), ["packed", "unpacked"]):
         yield f"tiles of {vectors} vectors", plan, partial(_check_tiles, vectors * lanes, type_name)
@@ -80,6 +91,11 @@ def _check_cell(kind: str, type_name: str) -> float:
 def _check_stack(type_name: str) -> float:
     trial = _stack_trial(type_name)
     return max(trial.repeat(), trial.infer())
+
+
+def _check_precision(precision: str) -> float:
+    trials = _precision_trials(precision)
+    return max(trial.infer() if precision == "int8" else trial.repeat() for trial in trials)
 
 
 def _check_all_threads(kind: str, batch: int) -> float:
@@ -110,6 +126,14 @@ def _cell_trials(kind: str, type_name: str) -> list[Trial]:
     # Few steps, because threads that outnumber the cores take milliseconds to meet at each.
     problems = ragged_problem(layer, 4, 15), general_problem(layer, 4, 9), make_problem(layer, 5, 1)
     return [Trial(problem, _NUMPY, type_name) for problem in problems]
+
+
+@cache
+def _precision_trials(precision: str) -> list[Trial]:
+    """The matrices are just large enough to be rounded."""
+    layers = [layer_of(kind, 101, 101) for kind in ("tanh", *GATED)]
+    problems = [general_problem(layer, 9, 13) for layer in layers] + [make_problem(layers, 3, 1)]
+    return [Trial(problem, _NUMPY, "float32", precision) for problem in problems]
 
 
 @cache

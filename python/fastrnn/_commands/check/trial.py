@@ -16,12 +16,16 @@ from .problems import Problem, named
 class Trial:
     """Each way of running it returns the largest error, as a share of the tolerance."""
 
-    def __init__(self, problem: Problem, library: Library, type_name: str) -> None:
-        self._library, self._type_name = library, type_name
+    def __init__(
+        self, problem: Problem, library: Library, type_name: str, precision: str | None = None
+    ) -> None:
+        self._library, self._type_name = library, precision or type_name
         # The reference starts from the same rounded values as the kernels.
         rounded = problem.converted(lambda a: library.download(library.upload(a, type_name)))
         self.problem = rounded.converted(lambda array: library.upload(array, type_name))
         self._exact = rounded.exact()
+        if precision:
+            self.problem = self.problem.with_options(precision=precision)
 
     def train(self) -> float:
         return self.judge("training", self.problem.solve())
