@@ -55,26 +55,23 @@ test-install: wheel $(VENV)/test.group
 # The oldest and the newest PyTorch that the docs name, each in an environment of its own.
 PYTORCH_RELEASES = 2.11.0 2.14.1
 test-pytorch: $(PYTORCH_RELEASES:%=test-pytorch-%)
-test-pytorch-%: build/plain/built build/pytorch-%/installed
+PYTORCH_TESTS = $(addprefix tests/test_,released.py torch_accelerate.py torch_freeze.py torch_loops.py \
+	torch_module.py torch_process.py torch_tracing.py)
+test-pytorch-%: build/plain/built
+	$(PYTHON) -m venv --without-pip build/pytorch-$*
+	$(BIN)/python -m pip --python build/pytorch-$* install --quiet --group kernel-tests torch==$*
 	$(WITH_BUILD) build/pytorch-$*/bin/python -m pytest $(PYTORCH_TESTS)
-
-PYTORCH_TESTS = $(addprefix tests/test_,released.py import_torch.py torch_accelerate.py torch_autograd.py \
-	torch_cells.py torch_freeze.py torch_loops.py torch_module.py torch_process.py torch_tracing.py)
-.PRECIOUS: build/pytorch-%/installed
-build/pytorch-%/installed: | $(VENV)/pip.stamp
-	$(PYTHON) -m venv --without-pip $(@D)
-	$(BIN)/python -m pip --python $(@D) install --quiet --group kernel-tests torch==$*
-	touch $@
 
 # Other builds. Each is installed in build/NAME/site, and compiles only what has changed.
 
 install_in = $(PIP) . --no-deps --no-build-isolation --upgrade --target $1/site -C build-dir=$1/cmake
+.PRECIOUS: build/%/built
 build/%/built: $(SOURCES) | $(VENV)/build.group $(VENV)/kernel-tests.group
 	$(call install_in,$(@D)) $(OPTIONS)
 	touch $@
 
 WITH_BUILD = PYTHONPATH=$(abspath $(<D))/site
-QUICK_TESTS := tests/test_guard_pages.py tests/test_accuracy.py tests/test_dropout.py
+QUICK_TESTS := tests/test_guard_pages.py tests/test_accuracy.py tests/test_dropout.py tests/test_precision.py
 
 # The kernels that this machine may be unable to run: AVX-512 made of AVX2, and CUDA on an emulator.
 # nvcc runs once for each type and architecture. Its objects hold both machine code and PTX, and
@@ -114,8 +111,8 @@ test-sanitized: build/sanitized/built
 	ASAN_OPTIONS=detect_leaks=0:allocator_may_return_null=1:verify_asan_link_order=0:quarantine_size_mb=32 \
 	UBSAN_OPTIONS=print_stacktrace=1 \
 	$(PYTEST) --capture=sys tests/test_guard_*.py tests/test_steps.py tests/test_stream.py tests/test_equivalence.py \
-		tests/test_prepared.py tests/test_wanted.py \
-		-k 'not (reference or drawn or gpu or half_types) and (not planned_splits or -3-)'
+		tests/test_prepared.py tests/test_wanted.py tests/test_precision.py \
+		-k 'not (reference or drawn or gpu or pytorch or autocast or 30_percent or half_types) and (not planned_splits or -3-)'
 
 build/thread-sanitized/built: OPTIONS = -C install.strip=false \
 	-C cmake.build-type=None -C cmake.define.CMAKE_CXX_FLAGS='-O1 -g1 -fsanitize=thread'

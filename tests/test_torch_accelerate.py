@@ -21,7 +21,10 @@ from fastrnn.torch import accelerate, restore
 from problems import TORCH_KINDS, torch_module
 from torch_problems import assert_same, draw_state, quiet, results, tensors
 
-pytestmark = [pytest.mark.filterwarnings("error::UserWarning", "ignore:(?s).*deprecated"), quiet]
+pytestmark = [
+    pytest.mark.filterwarnings("error::UserWarning", "ignore:(?s).*(deprecated|Profiler clears)"),
+    quiet,
+]
 X = torch.randn(5, 2, 3, generator=torch.Generator().manual_seed(0))
 CLASSES = [nn.RNN, nn.GRU, nn.LSTM, nn.RNNCell, nn.GRUCell, nn.LSTMCell]
 

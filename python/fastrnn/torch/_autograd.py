@@ -69,7 +69,7 @@ def _check(spec: Spec, steps: Steps, inputs: Tensors) -> Tensors:
     if is_single_step(steps, inputs[0]):
         return run_as_sequence(_check, spec, steps, inputs)
     if "Functionalize" in active_transforms():  # It refuses every autograd.Function.
-        return list(_operators.forward(list(inputs), False, *spec, *steps)[:-1])
+        return list(_operators.check(list(inputs), False, *spec, *steps)[:-1])
     return _traced.forward(spec, steps, inputs, False)
 
 

@@ -23,6 +23,7 @@ from ._internals import (
     bare_apply,
     call_backward_directly,
     has_saved_tensor_hooks,
+    in_compiled_autograd,
     is_absent,
     is_batched,
     is_observed,
@@ -145,7 +146,7 @@ def _gradients(ctx: Any, call: tuple[Any, ...], doutputs: Sequence[Tensor | None
     if not loop:
         return gradients
     # Compiled autograd adds up the token's gradients, even if they are None.
-    return [*gradients[:count], loop.token.detach() if observed else None]
+    return [*gradients[:count], loop.token.detach() if observed or in_compiled_autograd() else None]
 
 
 def _is_costly(inputs: Tensors) -> bool:

@@ -5,6 +5,7 @@ If a release lacks one of these names, its stand-in chooses a slower way that is
 
 from __future__ import annotations
 
+import sys
 import weakref
 from collections.abc import Callable, Sequence
 from contextlib import suppress
@@ -98,6 +99,11 @@ def call_backward_directly(function: Any) -> None:
     """Spares an autograd.Function's node the wrapper that looks up `backward` at each call."""
     with suppress(AttributeError):
         function._backward_cls.apply = function.backward
+
+
+def in_compiled_autograd() -> bool:
+    loaded = sys.modules.get("torch._dynamo.compiled_autograd")
+    return loaded is not None and getattr(loaded, "in_compiled_autograd_region", False)
 
 
 def has_saved_tensor_hooks() -> bool:

@@ -69,16 +69,19 @@ class Link:
 
 @cache
 def _link_class(drop_in: Any) -> type[Link]:
+    forward_of = _choice_of_forward(drop_in)
+
     @wraps(drop_in._original.forward)  # So TorchScript compiles torch.nn's source.
     def forward(link: Link, *args: Any, **kwargs: Any) -> Any:
-        return _forward_of(module := link.module(), drop_in)(module, *args, **kwargs)
+        return forward_of(module := link.module())(module, *args, **kwargs)
 
     forward.__signature__ = inspect.signature(drop_in.forward)  # type: ignore[attr-defined]
     return type("Link", (Link,), {"forward": forward})
 
 
-def _forward_of(module: nn.Module, drop_in: Any) -> Any:
-    return (drop_in if _DROP_IN in module.__dict__ else drop_in._original).forward
+def _choice_of_forward(drop_in: Any) -> Callable[[nn.Module], Any]:
+    ours, theirs = drop_in.forward, drop_in._original.forward
+    return lambda module: ours if _DROP_IN in module.__dict__ else theirs
 
 
 def _new_link(module: nn.Module, drop_in: Any) -> Link:
@@ -135,7 +138,9 @@ def _insert_switch(kind: type, drop_in: Any) -> None:
 
 @cache
 def _switch_class(drop_in: Any) -> type:
+    forward_of = _choice_of_forward(drop_in)
+
     def forward(module: nn.Module, *args: Any, **kwargs: Any) -> Any:
-        return _forward_of(module, drop_in)(module, *args, **kwargs)
+        return forward_of(module)(module, *args, **kwargs)
 
     return type(drop_in.__name__, (drop_in._original,), {"forward": forward})

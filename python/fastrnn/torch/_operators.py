@@ -84,6 +84,8 @@ def _define(
 
 
 forward = _define("forward", "Tensor[] inputs, bool save", _forward, _forward_shapes)
+# The same, for its refusals alone. torch.func reaches it directly; see `_programs`.
+check = _define("check", "Tensor[] inputs, bool save", _forward, _forward_shapes)
 backward = _define(
     "backward",
     "Tensor[] inputs, Tensor handle, Tensor?[] doutputs, bool[] wanted",

@@ -11,7 +11,7 @@ from ._call import Run, Spec, Steps, Tensors
 def run_padded(run: Run, spec: Spec, steps: Steps, inputs: Tensors) -> list[Tensor]:
     x, batch_sizes = inputs[0], steps.batch_sizes
     assert batch_sizes is not None
-    if (total := int(batch_sizes.sum())) != len(x):
+    if not torch.compiler.is_compiling() and (total := int(batch_sizes.sum())) != len(x):
         raise ValueError(f"batch_sizes adds up to {total}; expected the {len(x)} rows of the data")
     counts = torch.arange(batch_sizes[0], device="cpu") < batch_sizes[:, None]
     rows = counts.flatten().nonzero()[:, 0].to(x.device)
