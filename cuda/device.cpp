@@ -10,10 +10,14 @@ constexpr Index kLargestAxis = std::numeric_limits<int>::max() - 16;
 
 void check_sizes(const Problem& problem) {
   if (std::max({problem.steps, problem.sequences, problem.rows}) > kLargestAxis)
-    throw Refusal({"x"}, " has too many steps: on a GPU, T * B must be below 2^31");
+    throw Refusal({"x"}, " has " + std::to_string(problem.steps) + " steps of " +
+                             std::to_string(problem.sequences) +
+                             " sequences; on a GPU, T * B must be below 2^31");
   for (const Layer& layer : problem.network.layers()) {
     if (std::max({8 * kMostKept * layer.units, 16 * layer.outputs, layer.inputs}) > kLargestAxis)
-      throw Refusal({"layers"}, " are too wide for a GPU's kernels, which count in 32 bits");
+      throw Refusal({"layers"}, " have " + std::to_string(layer.inputs) + " inputs and " +
+                                    std::to_string(layer.units) +
+                                    " units, too wide for a GPU's kernels, which count in 32 bits");
   }
 }
 

@@ -171,6 +171,18 @@ def test_a_weight_that_is_none_is_named(name):
         module(X)
 
 
+def test_refusals_use_the_modules_own_names_and_shapes():
+    module = fastrnn.torch.GRU(3, 4, 2, bidirectional=True)
+    with pytest.raises(ValueError, match=r"mask has shape \[4\]; expected \[5\]"):
+        module(X[:, 0], mask=[True] * 4)
+    empty = nn.utils.rnn.PackedSequence(X[:0, 0], torch.zeros(0, dtype=torch.long))
+    with pytest.raises(ValueError, match="batch_sizes is empty"):
+        module(empty, draw_state(module, 1))
+    module.weight_hh_l1_reverse = nn.Parameter(torch.zeros(3, 3))
+    with pytest.raises(ValueError, match=r"weight_hh_l1_reverse: .*\[3, 3\]; expected \[12, 4\]"):
+        module(X)
+
+
 def test_a_derived_class_may_be_abstract():
     class Encoder(fastrnn.torch.GRU, ABC):
         pass

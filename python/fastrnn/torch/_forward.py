@@ -100,9 +100,12 @@ def run_tensor(
     lengths = None if lengths is None else as_tensor(lengths, "lengths", "cpu")
     mask = None if mask is None else as_tensor(mask, "mask", x.device)
     reset = None if reset is None else as_tensor(reset, "reset", x.device)
+    for name, flags in ("mask", mask), ("reset", reset):  # Before their axes are rearranged.
+        if flags is not None and flags.shape != x.shape[:-1]:
+            raise ValueError(f"{name} has shape {list(flags.shape)}; expected {list(x.shape[:-1])}")
     state = () if hx is None else _read_state(module, hx, rank)
     if rank == 3 and module.batch_first and ACCELERATED in vars(module):
-        mask, reset = (_time_major(*flags, x) for flags in ((mask, "mask"), (reset, "reset")))
+        mask, reset = (None if flags is None else flags.T for flags in (mask, reset))
         x = x.transpose(0, 1)
         y, *state = _run(module, run, x, state, x.shape[1], False, lengths, mask, reset, None)
         return y.transpose(0, 1), _write_state(state)
@@ -119,18 +122,14 @@ def run_tensor(
     return y.squeeze(1), _write_state([part.squeeze(1) for part in state])
 
 
-def _time_major(flags: Tensor | None, name: str, x: Tensor) -> Tensor | None:
-    if flags is not None and flags.shape != x.shape[:2]:
-        raise ValueError(f"{name} has shape {list(flags.shape)}; expected {list(x.shape[:2])}")
-    return None if flags is None else flags.T
-
-
 def run_packed(module: Any, run: Run, packed: PackedSequence, hx: Any) -> tuple[Any, Any]:
     x, batch_sizes, order, inverse = packed
     state: Tensors = ()
     batch = None
     if hx is not None:
         state = _read_state(module, hx, 3)
+        if not len(batch_sizes):
+            raise ValueError("batch_sizes is empty; expected at least one step")
         batch = state[0].shape[1] if torch.compiler.is_compiling() else int(batch_sizes[0])
     y, *state = _run(module, run, x, state, batch, False, None, None, None, batch_sizes, order)
     if inverse is not None:

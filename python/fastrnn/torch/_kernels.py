@@ -15,7 +15,7 @@ from .._chunks import ChunkedBackend
 from .._devices import arrays, backend_like, in_precision
 from .._dropout import Dropout
 from .._layers import CELLS
-from ._call import Spec, Steps, Tape, Tensors
+from ._call import Spec, Steps, Tape, Tensors, is_single_step
 from ._internals import in_autocast, profiler
 
 _HALVES = {torch.float16, torch.bfloat16}
@@ -54,9 +54,22 @@ def forward(
         for own in {weight.dtype for weight in inputs[first_weight:]} - {dtype}:
             raise RuntimeError(f"a weight has type {own}; expected {dtype}") from None
         raise
+    except ValueError as error:
+        _name_weight(error, spec, is_single_step(steps, x))
+        raise
     if dtype in _HALVES:  # Their states are wider.
         outputs = [output.to(dtype) for output in outputs]
     return outputs, partial(_backward, spec, backend, saved) if save else None
+
+
+def _name_weight(error: ValueError, spec: Spec, is_cell: bool) -> None:
+    """The kernels call a weight as `fastrnn.forward` does, and give its layer's number apart."""
+    argument, layer = getattr(error, "fault", ("", -1))
+    if argument in CELLS[spec.kind].weights:
+        level, is_reverse = divmod(layer, 1 + spec.bidirectional)
+        name = ("weight" if argument[0] == "w" else "bias") + argument[1:]
+        suffix = "" if is_cell else f"_l{level}" + "_reverse" * is_reverse
+        error.args = (f"{name}{suffix}: {error}",)
 
 
 def _autocasts_to_bfloat16(x: Tensor) -> bool:
