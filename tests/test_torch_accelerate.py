@@ -18,7 +18,7 @@ from torch.nn.utils.rnn import pack_padded_sequence
 import fastrnn
 import fastrnn.torch
 from fastrnn.torch import accelerate, restore
-from problems import TORCH_KINDS, torch_module
+from problems import TORCH_KINDS, run_python, torch_module
 from torch_problems import assert_same, draw_state, quiet, results, tensors
 
 pytestmark = [
@@ -60,7 +60,21 @@ class Halved(nn.GRUCell):
 
 class Named(nn.GRU):
     def extra_repr(self):
-        return "named"
+        return super().extra_repr() + ", named=True"
+
+
+class NamingItsBase(nn.LSTM):
+    def forward(self, x, hx=None):
+        return nn.LSTM.forward(self, x + 1, hx)
+
+
+class Shifted(nn.LSTM):
+    def forward(self, x, hx=None):
+        return super().forward(x + 1, hx)
+
+
+class Diamond(Doubled, Shifted):
+    pass
 
 
 class Holder(nn.Module):
@@ -72,13 +86,13 @@ class Holder(nn.Module):
         return self.rnn(x)[0]
 
 
-@pytest.mark.parametrize("kind", [*CLASSES, Doubled, Halved, Named])
+@pytest.mark.parametrize("kind", [*CLASSES, Doubled, Halved, Named, NamingItsBase, Diamond])
 def test_the_class_stays_and_no_other_module_changes(kind):
     ours, theirs = pair(lambda: kind(3, 4))
     (original,) = (each for each in CLASSES if issubclass(kind, each))
     drop_in = getattr(fastrnn.torch, original.__name__)
     assert type(ours) is kind
-    assert repr(ours) == repr(theirs)[:-1] + ", kernels=fastrnn)"
+    assert repr(ours).replace(", kernels=fastrnn", "") == repr(theirs) != repr(ours)
     assert [isinstance(module, drop_in) for module in (ours, theirs)] == [True, False]
     assert [runs_on_the_kernels(module) for module in (ours, theirs)] == [True, False]
     want = results(theirs, input_for(theirs))
@@ -125,7 +139,15 @@ def replicate(module):
     return replica
 
 
+def copy_attributes(module):
+    """As libraries for meta-learning do."""
+    clone = module.__new__(type(module))
+    clone.__dict__ = module.__dict__.copy()
+    return clone
+
+
 DUPLICATES = {
+    "attributes": copy_attributes,
     "shallow": copy.copy,
     "deep": copy.deepcopy,
     "pickle": lambda module: pickle.loads(pickle.dumps(module)),
@@ -167,6 +189,47 @@ def test_a_module_is_freed_without_the_collector_and_its_forward_can_outlive_it(
         assert weight() is None
     finally:
         gc.enable()
+
+
+def test_a_pickle_is_accelerated_in_a_fresh_process(tmp_path):
+    torch.save(accelerate(nn.GRU(3, 4)), tmp_path / "module")
+    script = f"""
+        import torch
+        module = torch.load("{tmp_path}/module", weights_only=False)
+        assert not module(torch.ones(5, 2, 3), lengths=[5, 0])[0][:, 1].any()
+    """
+    run_python(script)
+
+
+def test_a_later_change_of_class_counts():
+    ours, theirs = pair(lambda: nn.LSTM(3, 4))
+    ours.__class__ = theirs.__class__ = Doubled
+    assert_same(ours(X), theirs(X))
+
+
+def test_a_forward_that_another_library_replaced_is_respected(monkeypatch):
+    monkeypatch.setattr(nn.RNN, "forward", lambda self, x: x)
+    with pytest.warns(UserWarning, match="another library has replaced"):
+        assert accelerate(nn.RNN(3, 4))(X) is X
+
+
+@pytest.mark.filterwarnings("ignore:The tensor attributes")  # On torch.nn's own export.
+def test_other_modules_script_export_and_refuse_as_before():
+    ours, theirs = pair(lambda: nn.GRU(3, 4))
+    assert_same(torch.jit.script(Holder(theirs))(X), theirs(X)[0], 0)
+    assert "fastrnn" not in str(torch.export.export(theirs, (X,)).graph)
+    with pytest.raises(TypeError, match="unexpected keyword argument 'lengths'"):
+        theirs(X, lengths=[5, 2])
+    lengths = {"lengths": torch.tensor([5, 2])}
+    program = torch.export.export(
+        ours, (X,), lengths, dynamic_shapes={"input": None, "lengths": None}
+    )
+    assert_same(program.module()(X, **lengths), ours(X, **lengths))
+
+
+def test_a_cells_result_under_autocast_can_be_detached_in_place():
+    with torch.autocast("cpu"):
+        assert not accelerate(nn.GRUCell(3, 4))(X[0]).detach_().requires_grad
 
 
 def test_a_wrapper_around_forward_survives():
@@ -214,7 +277,7 @@ def test_weights_are_found_as_torch_nn_finds_them(change, x):
     assert runs_on_the_kernels(ours)
 
 
-@pytest.mark.parametrize("kind", [nn.LSTM, Doubled, Scaled, Halved])
+@pytest.mark.parametrize("kind", [nn.LSTM, Doubled, Scaled, Halved, NamingItsBase])
 def test_it_compiles_whole(kind):
     torch.compiler.reset()
     ours, theirs = pair(lambda: Holder(kind(3, 4)))
@@ -302,9 +365,9 @@ class Permuting(nn.GRU):
         return hx / 2
 
 
-class NamingItsBase(nn.GRU):
+class OwnEquations(nn.GRU):
     def forward(self, x):
-        return nn.GRU.forward(self, x)
+        return x @ self.weight_ih_l0.T
 
 
 def with_attribute(name, value):
@@ -317,7 +380,7 @@ OBSTACLES = {
     "its own permute_hidden": lambda: Permuting(3, 4),
     "its own recurrent_dropout": lambda: with_attribute("recurrent_dropout", 0.5),
     "its own forward": lambda: with_attribute("forward", lambda x: x),
-    "NamingItsBase never calls super": lambda: NamingItsBase(3, 4),
+    "OwnEquations never calls its base": lambda: OwnEquations(3, 4),
     "TorchScript": lambda: torch.jit.script(nn.GRU(3, 4)),
     "knows only": lambda: nn.RNNBase("GRU", 3, 4),
 }

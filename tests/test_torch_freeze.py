@@ -140,3 +140,20 @@ def test_on_a_gpu(gpu):
     theirs = nn.LSTM(3, 5, 2)
     got = freeze(copy.deepcopy(theirs).to(gpu.place))(X.to(gpu.place))
     assert_same([tensor.cpu() for tensor in tensors(got)], tensors(theirs(X)))
+
+
+def test_a_model_with_a_carried_state_and_its_own_train():
+    class Stateful(torch.nn.Module):
+        def train(self, mode=True):
+            super().train(mode)
+
+    model, x = Stateful(), torch.randn(5, 2, 3)
+    model.rnn = torch.nn.LSTM(3, 4)
+    y, model.hidden = model.rnn(x)
+    assert_same(freeze(model).rnn(x)[0], y.detach())
+
+
+def test_the_precision_holds_for_weights_that_cannot_stay_prepared():
+    frozen, x = freeze(torch.nn.GRU(128, 128), "int8"), torch.randn(5, 2, 128)
+    with torch.inference_mode():
+        assert_same(copy.deepcopy(frozen)(x), frozen(x), 0)

@@ -14,7 +14,7 @@ from .torch_tensors import ARRAYS, Read, part_of, read_layers, read_state, suffi
 
 _CLASSES = ("RNN", "GRU", "LSTM", "RNNCell", "GRUCell", "LSTMCell")
 _LIBRARIES = ("fastrnn.torch", "torch.nn")  # Where one class derives from the other, ours is first.
-_STEP = ("__call__", "permute_hidden", "_update_flat_weights")
+_STEP = ("__call__", "forward", "permute_hidden", "_update_flat_weights")
 
 
 def from_torch(
@@ -90,9 +90,7 @@ def _refuse_hooks(hooks: list[Any], where: str) -> None:
 
 def _read_module(module: Any, where: str, read: Read) -> list[Layer]:
     base = _base_of(module, where)
-    # `accelerate` gives the instance a `forward` that computes what its class's does.
-    is_ours = hasattr(getattr(vars(module).get("forward"), "__self__", None), "drop_in")
-    refuse_overrides(module, base, _STEP if is_ours else ("forward", *_STEP), where)
+    refuse_overrides(module, base, _STEP, where)
     _refuse_hooks(list(module._forward_hooks.values()), where)
     suffixes = [[""]]
     if not base.__name__.endswith("Cell"):

@@ -17,7 +17,7 @@ from .._layers import describe
 from ._cells import GRUCell, LSTMCell, RNNCell
 from ._drop_in import ADDED, DropIn, become_linked
 from ._forward import ACCELERATED, FROZEN
-from ._link import drop_in_linked_to, link, overriders, unlink
+from ._link import drop_in_linked_to, has_usual_forward, link, unlink
 from ._modules import GRU, LSTM, RNN
 
 Model = TypeVar("Model")
@@ -34,7 +34,7 @@ _PASSED_OVER = (
 def accelerate(model: Model) -> Model:
     """Puts every recurrent module and cell in `model` on fastrnn's kernels, and returns `model`.
 
-    A subclass keeps its own methods, and reaches the kernels through `super().forward`. A module
+    A subclass keeps its own methods, and reaches the kernels through its base's `forward`. A module
     whose results could change is left as it is, with a warning.
     """
     recurrent = [(path, module) for path, module in modules_of(model) if _is_recurrent(module)]
@@ -98,19 +98,27 @@ def _obstacle_in(module: Any, drop_in: Any) -> str | None:
     if isinstance(module, nn.RNNBase):
         own += [name for name in ADDED if hasattr(module, name)]
         own += [
-            name for name in _PASSED_OVER if name in fields or overriders(module, original, name)
+            name for name in _PASSED_OVER if name in fields or _overriders(module, original, name)
         ]
     if own:
         return f"fastrnn would misread its own {own[0]}"
-    forwards = overriders(module, original, "forward")
-    if forwards and not _calls_super_forward(forwards[-1]):
-        return f"{forwards[-1].__name__} never calls super().forward, which leads to the kernels"
+    if not has_usual_forward(original):
+        return f"another library has replaced torch.nn.{original.__name__}.forward"
+    forwards = _overriders(module, original, "forward")
+    if forwards and not _calls_a_forward(forwards[-1]):
+        return f"{forwards[-1].__name__} never calls its base's forward, which leads to the kernels"
     return None
 
 
-def _calls_super_forward(kind: type) -> bool:
+def _overriders(module: nn.Module, original: type, method: str) -> list[type]:
+    """The user's classes that define a method, from the most derived one to the least."""
+    kinds = type(module).__mro__
+    return [kind for kind in kinds[: kinds.index(original)] if method in vars(kind)]
+
+
+def _calls_a_forward(kind: type) -> bool:
     methods = map(inspect.unwrap, filter(inspect.isfunction, vars(kind).values()))
-    return any({"super", "forward"} <= _names_in(method.__code__) for method in methods)
+    return any("forward" in _names_in(method.__code__) for method in methods)
 
 
 def _names_in(code: Any) -> set[str]:

@@ -132,7 +132,8 @@ def as_sequence(spec: Spec, steps: Steps, inputs: Tensors) -> tuple[Steps, Tenso
 def run_as_sequence(run: Run, spec: Spec, steps: Steps, inputs: Tensors) -> Tensors:
     """For whatever takes no single step."""
     _, *finals = run(spec, *as_sequence(spec, steps, inputs))
-    return [part[0] if inputs[0].dim() == 2 else part[0, 0] for part in finals]
+    # A view could not be detached in place.
+    return [(part[0] if inputs[0].dim() == 2 else part[0, 0]).clone() for part in finals]
 
 
 def flat_weights(module: Any) -> list[Tensor]:

@@ -17,7 +17,13 @@ from ._forward import FROZEN, as_tensor
 from ._internals import in_autocast, is_plain_eager
 
 _NAMES = "weight_ih", "weight_hh", "bias_ih", "bias_hh"
-_ORIGINALS = {"tanh": nn.RNNCell, "relu": nn.RNNCell, "gru": nn.GRUCell, "lstm": nn.LSTMCell}
+# torch.nn's own, from before `accelerate` wraps them.
+_FORWARDS = {
+    "tanh": nn.RNNCell.forward,
+    "relu": nn.RNNCell.forward,
+    "gru": nn.GRUCell.forward,
+    "lstm": nn.LSTMCell.forward,
+}
 _SPECS = {
     (kind, bias, states): Spec(kind, bias, False, False, False, states, 0.0, 0.0, 0)
     for kind in CELLS
@@ -44,13 +50,13 @@ class FusedCell(DropIn, nn.RNNCellBase):  # type: ignore[misc]
                 raise TypeError(f"input is {describe(input)}; expected a tensor")
             if torch.jit.is_tracing() or (torch.compiler.is_exporting() and _onnx.is_exporting()):
                 refuse_additions("TorchScript or ONNX", mask=mask, reset=reset)
-                return _ORIGINALS[_kind_of(self)].forward(self, input, hx)
+                return _FORWARDS[_kind_of(self)](self, input, hx)
         is_pair = isinstance(self, nn.LSTMCell)
         state = () if hx is None else tuple(hx) if is_pair else (hx,)
         spec, weights = spec_and_weights(self, len(state))
         if not (has_kernels(input) and _fits(input, state, weights, is_pair, is_eager)):
             # For a fault, it raises what torch.nn does.
-            outcome = _ORIGINALS[spec.kind].forward(self, input, hx)
+            outcome = _FORWARDS[spec.kind](self, input, hx)
             refuse_additions(f"{input.dtype} on {input.device}", mask=mask, reset=reset)
             return outcome
 

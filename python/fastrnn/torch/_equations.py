@@ -51,7 +51,7 @@ def slopes(kind: Kind, carry: Any, sums: Tensor, old: Tensors, y: Any) -> Tensor
         of_i, of_f = _times_sigmoid_slope(g, i), _times_sigmoid_slope(old[1], f)
         of_g, of_o = _times_tanh_slope(i, g), _times_sigmoid_slope(squashed, o)
         return torch.cat([of_i, of_f, of_g, of_o], 1), _times_tanh_slope(o, squashed), f
-    return [1 - y * y if kind == "tanh" else y > 0]
+    return [1 - y * y if kind == "tanh" else y.sign()]
 
 
 def step_back(kind: Kind, dnew: Tensors, slopes: Tensors) -> tuple[Tensor, Any, Sequence[Any]]:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import copy
+from collections.abc import Iterator
 from operator import attrgetter
 from typing import Any, cast
 
@@ -33,7 +34,8 @@ def freeze(model: Model, precision: str | None = None) -> Model:
     check_precision(precision)
     with outside_inference_mode(), torch.no_grad():
         frozen: Any = accelerate(_copy_of(model))
-        for _, module in modules_of(frozen.eval()):
+        frozen.eval()
+        for _, module in modules_of(frozen):
             if isinstance(module, DropIn):
                 _compute_parametrizations(module)
                 setattr(module, FROZEN, own := Frozen(precision))
@@ -43,14 +45,22 @@ def freeze(model: Model, precision: str | None = None) -> Model:
 
 
 def _copy_of(model: Any) -> Any:
-    """`deepcopy` refuses the computed weights that a training step leaves in a module."""
+    """`deepcopy` refuses the computed weights and states that training leaves in a module."""
     memo = {
         id(tensor): tensor.detach().clone()
         for _, module in modules_of(model)
-        for tensor in (*vars(module).values(), *vars(module).get("_flat_weights", ()))
-        if isinstance(tensor, Tensor) and not tensor.is_leaf
+        for tensor in _tensors_in(vars(module))
+        if not tensor.is_leaf
     }
     return copy.deepcopy(model, memo)
+
+
+def _tensors_in(tree: Any, depth: int = 4) -> Iterator[Tensor]:
+    if isinstance(tree, Tensor):
+        yield tree
+    elif depth and isinstance(tree, (dict, list, tuple)):
+        for item in tree.values() if isinstance(tree, dict) else tree:
+            yield from _tensors_in(item, depth - 1)
 
 
 def _compute_parametrizations(module: nn.Module) -> None:
@@ -91,19 +101,19 @@ class Frozen:
         return _autograd.run_eagerly(spec, steps, inputs, self)
 
     def prepared(self, spec: Spec, weights: Tensors) -> Any:
-        """None for weights that a hook computes at each call, or whose changes leave no trace."""
+        """Weights that a hook computes, or whose changes leave no trace, serve one call."""
         try:
             marks = [spec.kind, *map(Tensor.data_ptr, weights), *map(_version, weights)]
         except RuntimeError:  # They were made in inference mode.
-            return None
+            return self._precision and self._prepare(spec, weights)
         latest = self._latest
         if latest[0] != marks:
             if not all(isinstance(weight, nn.Parameter) for weight in weights):
-                return None
+                return self._precision and self._prepare(spec, weights)
             values = values_of(weights)  # While these are held, no others can have their addresses.
-            latest = self._latest = (
-                marks,
-                in_precision(backend_of(values[0]), self._precision).prepare(spec.records(values)),
-                values,
-            )
+            latest = self._latest = marks, self._prepare(spec, values), values
         return latest[1]
+
+    def _prepare(self, spec: Spec, weights: Tensors) -> Any:
+        backend = in_precision(backend_of(weights[0]), self._precision)
+        return backend.prepare(spec.records(values_of(weights)))

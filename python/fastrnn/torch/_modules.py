@@ -17,7 +17,8 @@ from ._drop_in import DropIn, has_kernels, record_leaf, refuse_additions
 from ._forward import FROZEN, run_packed, run_tensor, run_unchecked
 from ._internals import is_plain_eager
 
-_ORIGINALS = {"RNN_TANH": nn.RNN, "RNN_RELU": nn.RNN, "GRU": nn.GRU, "LSTM": nn.LSTM}
+# torch.nn's own, from before `accelerate` wraps them.
+_FORWARDS = {"RNN": nn.RNN.forward, "GRU": nn.GRU.forward, "LSTM": nn.LSTM.forward}
 
 
 class Fused(DropIn, nn.RNNBase):  # type: ignore[misc]
@@ -92,7 +93,7 @@ class Fused(DropIn, nn.RNNBase):  # type: ignore[misc]
             refuse_additions(
                 elsewhere, lengths=lengths, mask=mask, reset=reset, recurrent_dropout=dropout
             )
-            outcome = _ORIGINALS[self.mode].forward(self, input, hx)
+            outcome = _FORWARDS[self.mode.partition("_")[0]](self, input, hx)
         elif packed:
             outcome = run_packed(self, run, input, hx)
         else:
