@@ -4,6 +4,7 @@ import copy
 import gc
 import io
 import pickle
+import warnings
 import weakref
 
 import pytest
@@ -213,11 +214,12 @@ def test_a_forward_that_another_library_replaced_is_respected(monkeypatch):
         assert accelerate(nn.RNN(3, 4))(X) is X
 
 
-@pytest.mark.filterwarnings("ignore:The tensor attributes")  # On torch.nn's own export.
 def test_other_modules_script_export_and_refuse_as_before():
     ours, theirs = pair(lambda: nn.GRU(3, 4))
     assert_same(torch.jit.script(Holder(theirs))(X), theirs(X)[0], 0)
-    assert "fastrnn" not in str(torch.export.export(theirs, (X,)).graph)
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore")  # PyTorch warns of its own `_flat_weights`.
+        assert "fastrnn" not in str(torch.export.export(theirs, (X,)).graph)
     with pytest.raises(TypeError, match="unexpected keyword argument 'lengths'"):
         theirs(X, lengths=[5, 2])
     lengths = {"lengths": torch.tensor([5, 2])}
