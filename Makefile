@@ -1,5 +1,5 @@
 # Each target makes its own virtual environment and installs what it needs. See docs/building.md.
-PYTHON ?= python3
+PYTHON ?= python$(shell cat .python-version)
 VENV ?= .venv
 BIN := $(abspath $(VENV))/bin
 export PATH := $(BIN):$(PATH)
@@ -53,10 +53,10 @@ test-install: wheel $(VENV)/test.group
 	$(PYTEST) --noconftest tests/install
 
 # The oldest and the newest PyTorch that the docs name, each in an environment of its own.
-PYTORCH_RELEASES = 2.11.0 2.14.1
+PYTORCH_RELEASES = 2.11.0 2.16.0
 test-pytorch: $(PYTORCH_RELEASES:%=test-pytorch-%)
-PYTORCH_TESTS = $(addprefix tests/test_,released.py torch_accelerate.py torch_freeze.py torch_loops.py \
-	torch_module.py torch_process.py torch_tracing.py)
+PYTORCH_TESTS = $(addprefix tests/test_,released.py import_torch.py torch_accelerate.py torch_freeze.py \
+	torch_loops.py torch_module.py torch_process.py torch_tracing.py)
 test-pytorch-%: build/plain/built
 	$(PYTHON) -m venv --without-pip build/pytorch-$*
 	$(BIN)/python -m pip --python build/pytorch-$* install --quiet --group kernel-tests torch==$*
@@ -138,7 +138,7 @@ compile-cuda: | $(VENV)/cuda
 	$(NVCC) -std=c++17 -Icuda -Icsrc --Werror all-warnings --fatbin -o build/families.fatbin \
 		$(foreach arch,80 120,-gencode arch=compute_$(arch),code=sm_$(arch)) tests/one_of_each_family.cu
 
-# NEON: a cross build, tested by Debian's Python for Arm under QEMU.
+# NEON: a cross build, tested by conda-forge's Python for Arm under QEMU.
 ARM := $(abspath build/arm/root)
 build/arm/root/python:
 	tests/arm/unpack-python $(ARM)
@@ -150,7 +150,7 @@ build/arm/root/site: | build/arm/root/python $(VENV)/pip.stamp
 build/arm/built: $(SOURCES) | build/arm/root/site $(VENV)/build.group
 	$(BIN)/cmake -B $(@D)/cmake -G Ninja --log-level=WARNING -DCMAKE_BUILD_TYPE=Release \
 		-DCMAKE_COMPILE_WARNING_AS_ERROR=ON -DCMAKE_SYSTEM_NAME=Linux -DCMAKE_SYSTEM_PROCESSOR=aarch64 \
-		-DCMAKE_CXX_COMPILER=aarch64-linux-gnu-g++ -DCMAKE_CXX_FLAGS='-idirafter $(ARM)/usr/include' \
+		-DCMAKE_CXX_COMPILER=aarch64-linux-gnu-g++ \
 		-DCMAKE_POLICY_DEFAULT_CMP0190=NEW -DCMAKE_CROSSCOMPILING_EMULATOR=env \
 		-DPython_EXECUTABLE=$(ARM)/python -Dpybind11_DIR=$$($(BIN)/pybind11-config --cmakedir)
 	$(BIN)/cmake --build $(@D)/cmake
@@ -179,6 +179,8 @@ $(VENV)/fastrnn.stamp: $(SOURCES) | $(VENV)/pip.stamp
 	$(PIP) $(if $(CI),$(STRICT)) .
 	touch $@
 
-$(VENV)/cuda: | $(VENV)/nvcc.group
-	ln -s "$$($(BIN)/python -c 'import site; print(site.getsitepackages()[0])')/nvidia/cu13" $@
+# In a folder of its own, since PyTorch installs parts of another release of CUDA.
+$(VENV)/cuda: | $(VENV)/pip.stamp
+	$(PIP) --group nvcc --target $(VENV)/nvcc
+	ln -s nvcc/nvidia/cu13 $@
 	ln -sfn lib $@/lib64

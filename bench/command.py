@@ -6,7 +6,6 @@ import argparse
 import os
 from collections.abc import Callable, Iterable, Iterator
 from importlib import import_module, util
-from typing import TypeVar
 
 from .. import _native, set_num_threads
 from .._commands.info import describe_setup, print_setup
@@ -20,8 +19,6 @@ from .timing import nothing
 from .workloads import Problem, Workload
 
 __all__ = ["add_arguments", "run"]
-
-Row = TypeVar("Row", Result, Figure)
 
 
 def run(arguments: argparse.Namespace) -> None:
@@ -101,7 +98,7 @@ def _set_up(
     return setup
 
 
-def _record(
+def _record[Row: (Result, Figure)](
     arguments: argparse.Namespace,
     setup: dict[str, str],
     measured: Iterable[Row],

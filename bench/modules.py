@@ -16,7 +16,7 @@ from .contender import Contender
 from .timing import Call
 from .workloads import Problem
 
-Form = Literal["padded", "packed", "repacked", "lengths"]
+type Form = Literal["padded", "packed", "repacked", "lengths"]
 """How a module gets the batch: with its padding, as a ready PackedSequence, packed and unpacked
 within the call, or with fastrnn's `lengths=` or `mask=`."""
 

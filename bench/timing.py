@@ -6,9 +6,9 @@ import time
 from collections.abc import Callable, Mapping
 from math import isclose
 from statistics import median
-from typing import Any, TypeAlias
+from typing import Any
 
-Call: TypeAlias = Callable[[], Any]
+type Call = Callable[[], Any]
 
 _TURN_SECONDS = 0.02
 _WARMED_SECONDS = 0.12  # A call this long warms the caches for itself.

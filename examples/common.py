@@ -8,14 +8,14 @@ import zlib
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Any, TypeAlias
+from typing import Any
 
 import numpy as np
 import numpy.typing as npt
 
-Array: TypeAlias = npt.NDArray[Any]
-Labelled: TypeAlias = tuple[tuple[str, ...], int]  # The letters or words of a text, and its class.
-Texts: TypeAlias = Sequence[Sequence[str]]
+type Array = npt.NDArray[Any]
+type Labelled = tuple[tuple[str, ...], int]  # The letters or words of a text, and its class.
+type Texts = Sequence[Sequence[str]]
 
 
 def options(description: str | None, *, trains: bool = True) -> argparse.ArgumentParser:

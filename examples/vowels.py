@@ -26,7 +26,7 @@ SHOWN, DRAWS = 8, 4
 VOWELS = "[aeiou]"
 END = "\n"  # No name has one. It closes each text, and starts the decoder.
 
-Choose = Callable[[int, Tensor], Tensor]  # From a step and its [B, letters] scores to B letters.
+type Choose = Callable[[int, Tensor], Tensor]  # From a step and its scores to B letters.
 
 
 class Speller(nn.Module):

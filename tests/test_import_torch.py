@@ -9,7 +9,12 @@ from fastrnn import from_torch
 from imported import B, H, I, T, assert_computes, normal, types_of
 from problems import TORCH_KINDS, run_python, torch_module
 
-torch = pytest.importorskip("torch")
+pytest.importorskip("torch")
+
+import torch
+
+from torch_problems import torchscript
+
 nn = torch.nn
 pytestmark = pytest.mark.filterwarnings(
     "ignore:LSTM with projections",
@@ -204,12 +209,17 @@ def _shipped(script):
     return torch.jit.load(io.BytesIO(file.getvalue()))
 
 
+def _scripted(module):
+    return torch.jit.script(module)
+
+
 def _traced(module):
     shape = (B, I) if isinstance(module, nn.RNNCellBase) else (T, B, I)
     return torch.jit.trace(module, torch.zeros(shape), check_trace=False)
 
 
-@pytest.mark.parametrize("ship", [torch.jit.script, _traced])
+@torchscript
+@pytest.mark.parametrize("ship", [_scripted, _traced])
 @pytest.mark.parametrize("kind", TORCH_KINDS)
 def test_torchscript(kind, ship):
     module = torch_module(torch, kind, I, H, 2, bidirectional=True, batch_first=True)
@@ -220,14 +230,16 @@ def test_torchscript(kind, ship):
         from_torch(model)
 
 
-@pytest.mark.parametrize("ship", [torch.jit.script, _traced])
+@torchscript
+@pytest.mark.parametrize("ship", [_scripted, _traced])
 def test_torchscript_cells(ship):
     for cell in nn.RNNCell(I, H, nonlinearity="relu"), nn.GRUCell(I, H), nn.LSTMCell(I, H, False):
         y = fastrnn.forward(x := normal(T, B, I), from_torch(cell)).y
         assert_computes(from_torch(_shipped(ship(cell))), x, y)
 
 
-@pytest.mark.parametrize("ship", [torch.jit.script, _traced])
+@torchscript
+@pytest.mark.parametrize("ship", [_scripted, _traced])
 def test_torchscript_of_our_own_modules(ship):
     from fastrnn.torch import RNN
 
@@ -235,6 +247,7 @@ def test_torchscript_of_our_own_modules(ship):
     assert_same(from_torch(_shipped(ship(Policy(module))).rnn), module)
 
 
+@torchscript
 def test_a_scripted_list_is_a_stack():
     stack = nn.ModuleList([nn.GRU(I, H), nn.RNN(H, H)])
     y = fastrnn.forward(x := normal(T, B, I), from_torch(stack)).y
@@ -248,6 +261,7 @@ class GRUCell(nn.GRUCell):
         return x
 
 
+@torchscript
 def test_torchscript_that_may_compute_something_else():
     with pytest.raises(TypeError, match=r"TorchScript of test_import_torch.*GRUCell.*state_dict"):
         from_torch(torch.jit.script(GRUCell(I, H)))

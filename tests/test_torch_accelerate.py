@@ -20,7 +20,15 @@ import fastrnn
 import fastrnn.torch
 from fastrnn.torch import accelerate, restore
 from problems import TORCH_KINDS, run_python, torch_module
-from torch_problems import assert_same, draw_state, quiet, results, tensors
+from torch_problems import (
+    HAS_TORCHSCRIPT,
+    assert_same,
+    draw_state,
+    quiet,
+    results,
+    tensors,
+    torchscript,
+)
 
 pytestmark = [
     pytest.mark.filterwarnings("error::UserWarning", "ignore:(?s).*(deprecated|Profiler clears)"),
@@ -214,9 +222,14 @@ def test_a_forward_that_another_library_replaced_is_respected(monkeypatch):
         assert accelerate(nn.RNN(3, 4))(X) is X
 
 
-def test_other_modules_script_export_and_refuse_as_before():
-    ours, theirs = pair(lambda: nn.GRU(3, 4))
+@torchscript
+def test_other_modules_script_as_before():
+    _, theirs = pair(lambda: nn.GRU(3, 4))
     assert_same(torch.jit.script(Holder(theirs))(X), theirs(X)[0], 0)
+
+
+def test_other_modules_export_and_refuse_as_before():
+    ours, theirs = pair(lambda: nn.GRU(3, 4))
     with warnings.catch_warnings():
         warnings.simplefilter("ignore")  # PyTorch warns of its own `_flat_weights`.
         assert "fastrnn" not in str(torch.export.export(theirs, (X,)).graph)
@@ -340,6 +353,7 @@ def script_method_around(rnn):
     return Encoder()
 
 
+@torchscript
 @pytest.mark.parametrize("is_drop_in", [False, True])
 @pytest.mark.parametrize("script", [lambda m: torch.jit.script(Holder(m)), script_method_around])
 @pytest.mark.parametrize("kind", CLASSES)
@@ -383,9 +397,10 @@ OBSTACLES = {
     "its own recurrent_dropout": lambda: with_attribute("recurrent_dropout", 0.5),
     "its own forward": lambda: with_attribute("forward", lambda x: x),
     "OwnEquations never calls its base": lambda: OwnEquations(3, 4),
-    "TorchScript": lambda: torch.jit.script(nn.GRU(3, 4)),
     "knows only": lambda: nn.RNNBase("GRU", 3, 4),
 }
+if HAS_TORCHSCRIPT:
+    OBSTACLES["TorchScript"] = lambda: torch.jit.script(nn.GRU(3, 4))
 
 
 @pytest.mark.parametrize("reason", OBSTACLES)
@@ -404,7 +419,7 @@ def test_a_model_with_nothing_to_convert_gets_a_warning():
         accelerate([nn.GRU(3, 4)])
 
 
-@pytest.mark.parametrize("undo", [restore, torch.jit.script])
+@pytest.mark.parametrize("undo", [restore, torch.jit.script] if HAS_TORCHSCRIPT else [restore])
 def test_what_torch_nn_lacks_is_not_dropped_silently(undo):
     accelerated = accelerate(nn.GRU(3, 4))
     accelerated.recurrent_dropout = 0.5

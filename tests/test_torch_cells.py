@@ -1,6 +1,5 @@
 """The cells give what torch.nn's do, wherever the modules can be used."""
 
-import copy
 import io
 import pickle
 
@@ -14,7 +13,7 @@ from torch.func import functional_call, grad, jacfwd, jacrev, vmap
 from torch.nn.utils import parametrizations
 
 import fastrnn.torch
-from torch_problems import assert_same, cell_twins, loss_of, results, tensors
+from torch_problems import HAS_TORCHSCRIPT, assert_same, cell_twins, loss_of, results, tensors
 
 pytestmark = pytest.mark.filterwarnings("ignore:`torch.jit.* is deprecated")
 KINDS = ["tanh", "relu", "gru", "lstm"]
@@ -145,8 +144,7 @@ def test_every_way_to_trace_or_save():
         torch.compile(ours, backend="aot_eager", fullgraph=True),
         torch.export.export(ours, (x,)).module(),
         torch.fx.symbolic_trace(ours),
-        torch.jit.trace(ours, x),
-        torch.jit.script(copy.deepcopy(ours)),
+        *([torch.jit.trace(ours, x), torch.jit.script(ours)] if HAS_TORCHSCRIPT else []),
         pickle.loads(pickle.dumps(ours)),
     ):
         assert_same(results(twin, x, call=lambda x, _, twin=twin: twin(x)), want)

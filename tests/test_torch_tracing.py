@@ -25,6 +25,7 @@ from torch_problems import (
     loss_of,
     results,
     tensors,
+    torchscript,
     twins,
     watch_tapes,
 )
@@ -199,6 +200,7 @@ class Plain(nn.Module):
         return self.rnn(x)
 
 
+@torchscript
 @pytest.mark.filterwarnings("ignore::torch.jit.TracerWarning")
 @pytest.mark.parametrize("kind", ["tanh", "gru", "lstm"])
 def test_torchscript_needs_nothing_from_fastrnn(kind):

@@ -14,6 +14,9 @@ from problems import named, torch_module
 # torch.nn's own remark on one of its slower paths.
 quiet = pytest.mark.filterwarnings("ignore:LSTM with projections is not supported")
 
+HAS_TORCHSCRIPT = hasattr(torch.jit, "script")
+torchscript = pytest.mark.skipif(not HAS_TORCHSCRIPT, reason="this PyTorch has no TorchScript")
+
 
 def twins(kind, *arguments, recurrent_dropout=0.0, checkpoint=None, **options):
     """Ours and theirs, from the same seed. Only ours gets the two added options."""

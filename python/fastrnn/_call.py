@@ -7,7 +7,7 @@ is wrong. What is left for this module is the nesting of layers and states, and 
 from __future__ import annotations
 
 from collections.abc import Sequence
-from typing import Any, Protocol, TypeAlias
+from typing import Any, Protocol
 
 from . import _native
 from ._devices import backend_of
@@ -17,10 +17,10 @@ from ._layers import CELLS, KIND, WEIGHTS, Array, Weights, describe, state_width
 from ._results import Gradients, Output
 from ._stack import Stack
 
-States: TypeAlias = Sequence[Array | None] | None
+type States = Sequence[Array | None] | None
 """A flattened state; see `Stack`. None, for one array or for all, means zeros."""
 
-Arguments: TypeAlias = tuple[
+type Arguments = tuple[
     Array, Any, States, Array | None, Array | None, Array | None, Array | None, Dropout | None
 ]
 """x, weights, states, lengths, mask, reset, batch_sizes and dropout.
@@ -30,7 +30,7 @@ packed layout, and holds how many sequences have each step. Then x, y and their 
 [rows, features], step after step, and there are no lengths, mask or reset.
 """
 
-Wanted: TypeAlias = tuple[bool, bool, Any]
+type Wanted = tuple[bool, bool, Any]
 """Whether backward is to give the gradients of x, of the state and of each weight.
 
 The last is a list of flags, None for all, or the sums to which they are deferred.

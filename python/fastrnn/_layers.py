@@ -4,20 +4,20 @@ from __future__ import annotations
 
 import operator
 from dataclasses import KW_ONLY, dataclass
-from typing import Any, ClassVar, Final, Literal, NamedTuple, TypeAlias, TypeVar, get_args
+from typing import Any, ClassVar, Final, Literal, NamedTuple, Self, get_args
 
 import numpy as np
 import numpy.typing as npt
 
 from . import _native
 
-Array: TypeAlias = Any
+type Array = Any
 """A NumPy, PyTorch or CuPy array."""
 
-Activation: TypeAlias = Literal["tanh", "relu", "sigmoid", "identity"]
-ACTIVATIONS: tuple[Activation, ...] = get_args(Activation)
+type Activation = Literal["tanh", "relu", "sigmoid", "identity"]
+ACTIVATIONS: tuple[Activation, ...] = get_args(Activation.__value__)
 
-Kind: TypeAlias = Literal[Activation, "gru", "gru_reset_before", "lstm"]
+type Kind = Literal[Activation, "gru", "gru_reset_before", "lstm"]
 """Which equations a layer follows. An Elman cell goes by its activation."""
 
 
@@ -31,17 +31,15 @@ class CellShape(NamedTuple):
 
 CELLS = {kind: CellShape(*fields) for kind, fields in _native.CELLS.items()}
 
-Weights: TypeAlias = tuple[Any, ...]
+type Weights = tuple[Any, ...]
 """A layer's arrays in the order of `CellShape.weights`. Optional ones are None, or left off."""
 
-Record: TypeAlias = tuple[Kind, bool, int, Weights]
+type Record = tuple[Kind, bool, int, Weights]
 """A layer's kind, reverse flag, place and arrays. Plain tuples keep a small call fast."""
 KIND: Final = 0
 REVERSE: Final = 1
 PLACE: Final = 2
 WEIGHTS: Final = 3
-
-SameCell = TypeVar("SameCell", bound="Cell")
 
 
 def check_activation(activation: object) -> None:
@@ -80,7 +78,7 @@ class Cell:
 
     @classmethod
     def random(
-        cls: type[SameCell],
+        cls,
         input_size: int,
         hidden_size: int,
         *,
@@ -89,7 +87,7 @@ class Cell:
         bias: bool = True,
         proj_size: int = 0,
         **options: Any,
-    ) -> SameCell:
+    ) -> Self:
         """A layer drawn as PyTorch draws it: uniformly within ±1/√hidden_size.
 
         `proj_size` gives an LSTM a projection to that many outputs.
@@ -233,9 +231,8 @@ class Immutable:
         raise NotImplementedError
 
 
-Layer: TypeAlias = Cell | Bidirectional
-Layers: TypeAlias = Layer | Immutable | list[Any] | tuple[Any, ...]
-SameLayers = TypeVar("SameLayers", bound=Layers)
+type Layer = Cell | Bidirectional
+type Layers = Layer | Immutable | list[Any] | tuple[Any, ...]
 
 
 def describe(value: object) -> str:

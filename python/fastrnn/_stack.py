@@ -16,7 +16,6 @@ from ._layers import (
     Immutable,
     Layers,
     Record,
-    SameLayers,
     Weights,
     cell_of,
     describe,
@@ -147,7 +146,7 @@ def parameters(layers: Layers) -> list[Array]:
     return list(Stack(layers).distinct_arrays().values())
 
 
-def map_arrays(f: Callable[[Array], Array], layers: SameLayers) -> SameLayers:
+def map_arrays[SameLayers: Layers](f: Callable[[Array], Array], layers: SameLayers) -> SameLayers:
     """The same layers with `f` applied to each array. Shared arrays stay shared."""
     mapped: SameLayers = Stack(layers).map(f)
     return mapped

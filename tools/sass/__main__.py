@@ -17,7 +17,7 @@ from .binaries import Function, InputError, disassemble, functions_in
 from .machines import MACHINES
 from .names import Kernel, identify, read_enumerators
 
-Batch = dict[Function, Kernel | None]  # The chosen functions of one cubin.
+type Batch = dict[Function, Kernel | None]  # The chosen functions of one cubin.
 
 
 def _parser() -> argparse.ArgumentParser:

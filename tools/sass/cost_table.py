@@ -28,7 +28,7 @@ class Row(NamedTuple):
 
 
 # The key is the general forward kernel.
-Table = dict[Kernel, Row]
+type Table = dict[Kernel, Row]
 
 
 def tabulate(analyses: Iterable[Analysis]) -> Table:

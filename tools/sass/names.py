@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 from .binaries import InputError
 
-Enumerators = dict[str, list[str]]
+type Enumerators = dict[str, list[str]]
 
 _ENUMS = ("Form", "Pass", "Family", "Link")  # In the order of the template's parameters.
 _TYPES = {"float": "float32", "double": "float64", "Half": "float16", "BFloat16": "bfloat16"}

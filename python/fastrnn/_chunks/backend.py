@@ -23,7 +23,7 @@ from . import sizes
 from .sweep import Sweep, copy
 from .timeline import Timeline
 
-_Stage = list[list[Record]]
+type _Stage = list[list[Record]]
 """The layers of each sweep, with their true directions."""
 
 

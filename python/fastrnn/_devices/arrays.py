@@ -7,13 +7,13 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager, nullcontext
 from functools import cache
-from typing import Any, TypeAlias
+from typing import Any
 
 import numpy.typing as npt
 
 from .._layers import Array
 
-NumPyArray: TypeAlias = npt.NDArray[Any]
+type NumPyArray = npt.NDArray[Any]
 
 FLOAT_TYPES = ("float32", "float64", "float16", "bfloat16")
 HOST = "the CPU"

@@ -4,13 +4,13 @@ from __future__ import annotations
 
 import re
 from collections.abc import Mapping
-from typing import Any, TypeAlias
+from typing import Any
 
 from .._devices.arrays import NumPyArray
 from .._devices.host_arrays import to_numpy
 from .._layers import CELLS, Bidirectional, Cell, Kind, Layer, cell_of
 
-Read: TypeAlias = dict[int, tuple[Any, NumPyArray]]  # By id, so that tied weights stay tied.
+type Read = dict[int, tuple[Any, NumPyArray]]  # By id, so that tied weights stay tied.
 
 ARRAYS = ("weight_ih", "weight_hh", "bias_ih", "bias_hh", "weight_hr")
 _NONLINEARITIES: dict[str | None, Kind] = {"tanh": "tanh", "relu": "relu"}

@@ -8,15 +8,14 @@ That function also adds to the gradients of the recurrent weights.
 from __future__ import annotations
 
 from collections.abc import Callable
-from typing import TypeAlias
 
 import numpy as np
 
 from .._devices.arrays import NumPyArray
 from .._layers import Kind
 
-State: TypeAlias = list[NumPyArray]  # [h] or [h, c]
-Stepped: TypeAlias = tuple[State, Callable[[State], tuple[NumPyArray, State]]]
+type State = list[NumPyArray]  # [h] or [h, c]
+type Stepped = tuple[State, Callable[[State], tuple[NumPyArray, State]]]
 
 
 class Linear:

@@ -8,7 +8,7 @@ from __future__ import annotations
 
 import inspect
 import warnings
-from typing import Any, TypeVar
+from typing import Any
 
 import torch
 from torch import nn
@@ -20,8 +20,6 @@ from ._forward import ACCELERATED, FROZEN
 from ._link import drop_in_linked_to, has_usual_forward, link, unlink
 from ._modules import GRU, LSTM, RNN
 
-Model = TypeVar("Model")
-
 _DROP_INS: tuple[Any, ...] = RNN, GRU, LSTM, RNNCell, GRUCell, LSTMCell
 _NAMES = [kind.__name__ for kind in _DROP_INS]
 # torch.nn's `forward` calls these, and ours does not.
@@ -31,7 +29,7 @@ _PASSED_OVER = (
 )
 
 
-def accelerate(model: Model) -> Model:
+def accelerate[Model](model: Model) -> Model:
     """Puts every recurrent module and cell in `model` on fastrnn's kernels, and returns `model`.
 
     A subclass keeps its own methods, and reaches the kernels through its base's `forward`. A module
@@ -55,7 +53,7 @@ def accelerate(model: Model) -> Model:
     return model
 
 
-def restore(model: Model) -> Model:
+def restore[Model](model: Model) -> Model:
     """Undoes `accelerate`, and gives drop-ins torch.nn's own classes. Returns `model`."""
     modules: list[Any] = [module for _, module in modules_of(model) if isinstance(module, DropIn)]
     for module in modules:

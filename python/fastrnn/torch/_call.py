@@ -12,7 +12,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 from operator import attrgetter
-from typing import Any, NamedTuple, TypeAlias
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor, nn
@@ -23,7 +23,7 @@ from .._dropout import read_probability
 from .._layers import Kind, Record, describe
 from .._stack import ALONE, FIRST_HALF, SECOND_HALF
 
-Tensors: TypeAlias = Sequence[Tensor]
+type Tensors = Sequence[Tensor]
 
 _data, _usual_update = attrgetter("data"), nn.RNNBase._update_flat_weights
 
@@ -91,10 +91,10 @@ class Steps(NamedTuple):
 
 NO_STEPS = Steps()
 
-Run: TypeAlias = Callable[[Spec, Steps, Tensors], Tensors]
+type Run = Callable[[Spec, Steps, Tensors], Tensors]
 """From a call to its outputs."""
 
-Tape: TypeAlias = Callable[[Tensors, Sequence[Tensor | None], Sequence[bool], Any], list[Any]]
+type Tape = Callable[[Tensors, Sequence[Tensor | None], Sequence[bool], Any], list[Any]]
 """From the inputs, the outputs' gradients and which inputs want one, to the inputs' gradients.
 
 If the last argument is not None, the weights' gradients are deferred to it, and left out.

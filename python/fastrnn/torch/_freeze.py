@@ -15,7 +15,7 @@ from torch.nn.utils.parametrize import is_parametrized
 from .._devices import backend_of, check_precision, in_precision
 from .._devices.arrays import outside_inference_mode
 from . import _autograd, _cells
-from ._accelerate import Model, accelerate, modules_of
+from ._accelerate import accelerate, modules_of
 from ._call import Spec, Steps, Tensors, flat_weights, spec_for, values_of
 from ._drop_in import DropIn, has_kernels
 from ._forward import FROZEN
@@ -23,7 +23,7 @@ from ._forward import FROZEN
 _version, _requires_grad = attrgetter("_version"), attrgetter("requires_grad")
 
 
-def freeze(model: Model, precision: str | None = None) -> Model:
+def freeze[Model](model: Model, precision: str | None = None) -> Model:
     """A copy of `model` for inference, in eval mode and with no parameter that requires a gradient.
 
     Its recurrent modules run on fastrnn's kernels, on weights that are packed once.

@@ -5,14 +5,12 @@ from __future__ import annotations
 from abc import ABC, abstractmethod
 from collections.abc import Callable
 from importlib import import_module
-from typing import Any, TypeVar
+from typing import Any
 
 import numpy as np
 
 from ..._devices.arrays import FLOAT_TYPES, NumPyArray
 from ..._layers import Array
-
-Returned = TypeVar("Returned")
 
 _WARMING_CALLS = 3  # Libraries set themselves up in their first calls, which a graph cannot hold.
 
@@ -49,9 +47,9 @@ class GpuLibrary(Library, ABC):
     def synchronize(self) -> None: ...
 
     @abstractmethod
-    def _record(self, run: Callable[[], Returned]) -> tuple[Callable[[], Any], Returned]: ...
+    def _record[Result](self, run: Callable[[], Result]) -> tuple[Callable[[], Any], Result]: ...
 
-    def capture(self, run: Callable[[], Returned]) -> tuple[Callable[[], Any], Returned]:
+    def capture[Result](self, run: Callable[[], Result]) -> tuple[Callable[[], Any], Result]:
         """A function that replays a CUDA graph of `run`, and the results that it overwrites."""
         self.synchronize()
         with self.new_stream():
@@ -94,7 +92,7 @@ class TorchLibrary(GpuLibrary):
     def _copy(self, array: NumPyArray, type_name: str) -> Array:
         return self._torch.tensor(array, dtype=getattr(self._torch, type_name), device=self._place)
 
-    def _record(self, run: Callable[[], Returned]) -> tuple[Callable[[], Any], Returned]:
+    def _record[Result](self, run: Callable[[], Result]) -> tuple[Callable[[], Any], Result]:
         graph = self._torch.cuda.CUDAGraph()
         with self._torch.cuda.graph(graph):
             return graph.replay, run()
@@ -122,7 +120,7 @@ class CuPyLibrary(GpuLibrary):
     def _copy(self, array: NumPyArray, type_name: str) -> Array:
         return self._cupy.asarray(array.astype(type_name))
 
-    def _record(self, run: Callable[[], Returned]) -> tuple[Callable[[], Any], Returned]:
+    def _record[Result](self, run: Callable[[], Result]) -> tuple[Callable[[], Any], Result]:
         stream = self._cupy.cuda.get_current_stream()
         stream.begin_capture()
         results = run()

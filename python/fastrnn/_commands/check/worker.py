@@ -17,7 +17,7 @@ from typing import Any, Literal
 
 from .comparison import MismatchError
 
-Status = Literal["passed", "wrong", "error", "crash", "hang", "not run"]
+type Status = Literal["passed", "wrong", "error", "crash", "hang", "not run"]
 
 # The worker imports from where this process does, and never from the current folder by accident.
 _PROGRAM = f"import sys; sys.path[:] = sys.argv[2:]; from {__name__} import serve; serve()"

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from typing import Any, TypeAlias
+from typing import Any
 
 from ..._layers import GRU, LSTM, Elman, Layer
 from ..common import refusal
@@ -15,7 +15,7 @@ from .unreadable import find_unreadable
 from .unrolled import unrolled_layers
 from .views import View, trace_views
 
-Chain: TypeAlias = list[Recurrence]  # From the bottom up.
+type Chain = list[Recurrence]  # From the bottom up.
 
 
 def read_chain(graph: Graph, name: str | None) -> list[Layer]:
