@@ -139,7 +139,8 @@ def test_parameters_work_where_autograd_is_off(torch):
 @pytest.mark.parametrize(
     ("library", "type_name"), [("numpy", "float16"), ("torch", "float16"), ("torch", "bfloat16")]
 )
-def test_half_types_sum_and_carry_state_in_float32(torch, module, library, type_name):
+def test_half_types_sum_and_carry_state_in_float32(torch, module, force, library, type_name):
+    force(pack=True)  # Weights that are read in place are summed in other pieces.
     half = getattr(torch, type_name)
     layers = fastrnn.map_arrays(lambda a: torch.from_numpy(a).to(half), mixed_stack())
     problem = make_problem(fastrnn.map_arrays(lambda t: t.float().numpy(), layers), 9, 4)

@@ -145,13 +145,13 @@ def preparations(torch, monkeypatch):
     """The names of the preparing functions as they are called, and "used" for a frozen module."""
     calls, prepare, freeze = [], contender.prepare, import_module("fastrnn.torch").freeze
 
-    def noting_prepare(layers):
+    def noting_prepare(*arguments):
         calls.append("prepare")
-        return prepare(layers)
+        return prepare(*arguments)
 
-    def noting_freeze(module):
+    def noting_freeze(*arguments):
         calls.append("freeze")
-        frozen = freeze(module)
+        frozen = freeze(*arguments)
         frozen.register_forward_hook(lambda *_: calls.append("used"))
         return frozen
 

@@ -222,7 +222,10 @@ def test_long_inference_converts_a_piece_at_a_time(tiny_pieces, pieces, form, re
     if form == "flags":
         problem.options |= convert(holes_and_resets(40, 2), np.float64)
     elif form == "half":
-        problem.layers = fastrnn.map_arrays(np.float16, problem.layers)
+        problem.x, problem.layers = (
+            np.float64(problem.x),
+            fastrnn.map_arrays(np.float16, problem.layers),
+        )
     else:
         problem.x = problem.x[..., ::-1] if form == "strided" else problem.x.astype(form)
     got, exact = infer(problem), problem.exact()

@@ -10,6 +10,7 @@ import pytest
 
 import fastrnn
 from fastrnn import Bidirectional, _native
+from fastrnn._commands.check.comparison import compare
 from guards import after_a_guard_page, before_a_guard_page
 from native import EVERY_GRADIENT, arguments_of, backend_of
 from problems import KINDS, assert_close, draw_problem, make_problem, named, random_cell
@@ -62,6 +63,18 @@ def test_every_cell_at_odd_widths(plan, layout, dtype):
         assert_close(problem.solve(), exact)
         y = fastrnn.forward(problem.x, layer, **problem.options, save=False).y
         assert_close({"y": y}, {"y": exact["y"]})
+
+
+@pytest.mark.parametrize("layout", [np.asarray, np.asfortranarray])
+def test_a_half_type_in_place(plan, layout):
+    halves = [random_cell("gru", 9, 300, dtype=np.float16, seed=seed) for seed in (0, 1)]
+    for layer in [*odd_stack(np.float16, plan), Bidirectional(*halves)]:
+        layer = fastrnn.map_arrays(layout, layer)
+        problem = make_problem(layer, 4, len(LENGTHS), lengths=LENGTHS, batch_first=plan % 2)
+        exact = problem.exact()
+        compare(problem.solve(), exact)
+        y = fastrnn.forward(problem.x, fastrnn.prepare(layer), **problem.options, save=False).y
+        compare({"y": y}, {"y": exact["y"]})
 
 
 @pytest.mark.parametrize("dtype", DTYPES)

@@ -121,7 +121,7 @@ def test_weight_norm(export):
 )
 def test_a_learned_initial_state_is_refused(export, kind, exporter):
     model = Model(
-        lambda m, x: m.rnn(x, m.h.expand(1, x.shape[1], H)),
+        lambda m, x: m.rnn(x, m.h.expand(1, x.shape[1], H).contiguous()),
         rnn=torch_module(torch, kind, I, H),
         h=nn.Parameter(torch.randn(H)),
     )

@@ -105,8 +105,13 @@ struct Backend {
                                   ? py::reinterpret_borrow<py::object>(weights)
                                   : py::getattr(weights, "model", weights);
     const OwnModel* const own = unwrap<OwnModel>(holder);
-    require(!own || own->model->type == library.type, "weights");
-    return own ? own->model : std::make_shared<Model>(reader.model(weights));
+    if (!own) return std::make_shared<Model>(reader.model(weights));
+    if (own->model->type == library.type) return own->model;
+    // The same weights, for results that are not rounded to their half type.
+    require(library.on_host() && sum_type(own->model->type) == library.type, "weights");
+    const auto widened = std::make_shared<Model>(*own->model);
+    widened->type = library.type;
+    return widened;
   }
 
   Device device;

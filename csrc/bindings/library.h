@@ -19,12 +19,14 @@ inline bool is_numpy(py::handle object) {
   return Py_TYPE(object.ptr()) == NumPy::get().PyArray_Type_;
 }
 
+// NumPy has no bfloat16 until a package such as ml_dtypes adds one. The GIL protects this.
+inline int numpy_bfloat16 = -1;
+
 inline int numpy_number_of(Type type) {
-  constexpr int kHalf = 23, kNone = -1;
-  constexpr int kNumbers[] = {
-      NumPy::NPY_FLOAT_, NumPy::NPY_DOUBLE_, kHalf, kNone, NumPy::NPY_INT64_,
-      NumPy::NPY_BOOL_,  NumPy::NPY_UINT8_};
-  return kNumbers[static_cast<int>(type)];
+  constexpr int kHalf = 23;
+  constexpr int kNumbers[] = {NumPy::NPY_FLOAT_, NumPy::NPY_DOUBLE_, kHalf, 0, NumPy::NPY_INT64_,
+                              NumPy::NPY_BOOL_,  NumPy::NPY_UINT8_};
+  return type == Type::bfloat16 ? numpy_bfloat16 : kNumbers[static_cast<int>(type)];
 }
 
 // What an array is for, which decides its type.
@@ -39,17 +41,17 @@ struct Library {
         array_class(arrays.attr("array_class")),
         empty(arrays.attr("empty")),
         capsule(arrays.attr("capsule")),
-        type(type_named(arrays.attr("value_type").cast<std::string>())),
-        rounds(arrays.attr("rounds").cast<bool>()),
+        type(type_named(arrays.attr("type_name").cast<std::string>())),
         torch(PyTorch::of(array_class)),
         reads(reads),
         reads_weight(reads_weight) {
     std::tie(device_type, device_index) = arrays.attr("dlpack_device").cast<std::pair<int, int>>();
+    if (type == Type::bfloat16 && on_host() && !torch) numpy_bfloat16 = py::dtype("bfloat16").num();
   }
 
   static Type type_named(const std::string& name) {
     const auto found = std::find(std::begin(kTypeNames), std::end(kTypeNames), name);
-    require(found != std::end(kTypeNames), "value_type");
+    require(found != std::end(kTypeNames), "type_name");
     return static_cast<Type>(found - std::begin(kTypeNames));
   }
 
@@ -57,6 +59,7 @@ struct Library {
 
   // Fills in an empty view, if the object is an array of this type on the host or on our device.
   bool view(py::handle object, Type wanted, Array& array) const {
+    array.type = wanted;
     if (is_numpy(object)) return view_numpy(object, wanted, array);
     if (!capsule.is_none() && py::isinstance(object, array_class)) {
       const py::object exported = capsule(object);
@@ -74,7 +77,6 @@ struct Library {
   py::object arrays, array_class, empty;
   py::object capsule;  // Exports an array as DLPack. None if there is a quicker way.
   Type type;
-  bool rounds;                // Whether the layers' own type is narrower than that.
   const PyTorch* torch;       // Null for another library.
   Reads reads, reads_weight;  // Whether the device takes this layout.
   int device_type, device_index;

@@ -125,7 +125,7 @@ void bind_calls(py::module_& module) {
                              [](const CpuBackend& self) { return self.device.precision; })
       .def("in_precision",
            [](CpuBackend self, Precision precision) {
-             require(precision == Precision::exact || self.library.type == Type::float32,
+             require(precision == Precision::exact || self.library.type != Type::float64,
                      "precision");
              self.device.precision = precision;
              return self;
@@ -179,26 +179,6 @@ py::array empty_bytes(Index count) {
   return new_array(Type::byte, {count}, checked_size(count, 1)).first;
 }
 
-template <class From, class To>
-py::array_t<To> convert(
-    void (*kernel)(const From*, To*, Index),
-    const py::array_t<From, int{py::array::c_style} | NumPy::NPY_ARRAY_ALIGNED_>& from) {
-  py::array_t<To> to =
-      empty_bytes(checked_size(from.size(), sizeof(To))).view(py::format_descriptor<To>::format());
-  kernel(from.data(), to.mutable_data(), from.size());
-  return to;
-}
-
-void bind_halves(py::module_& module) {
-  module.def("widen_halves", [](const Cpu& settings, py::object bits) {
-    return convert<std::uint16_t, float>(kernels<float>(settings.allowed_isa()).widen_halves, bits);
-  });
-  module.def("narrow_to_halves", [](const Cpu& settings, py::object values) {
-    return convert<float, std::uint16_t>(kernels<float>(settings.allowed_isa()).narrow_to_halves,
-                                         values);
-  });
-}
-
 void bind_limits(py::module_& module) {
   module.def("peak_flops", [](const Cpu& settings) {
     return kernels<float>(settings.allowed_isa()).peak_flops(usable_threads());
@@ -216,7 +196,6 @@ PYBIND11_MODULE(_native, module) {
   bind_cells(module);
   bind_plan(module);
   bind_calls(module);
-  bind_halves(module);
   bind_limits(module);
   module.def("empty_bytes", empty_bytes);
   module.attr("MOST_THREADS") = kMostThreads;

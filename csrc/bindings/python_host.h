@@ -20,11 +20,12 @@ class PythonHost : public Base {
   const std::vector<py::object>& results() const { return results_; }
 
  protected:
-  Array own(py::object result, void* data, const Sizes& shape, const Buffer* memory = nullptr,
-            bool column_major = false) {
+  Array own(py::object result, Type type, void* data, const Sizes& shape,
+            const Buffer* memory = nullptr, bool column_major = false) {
     results_.reserve(8);
     return {.is_given = true,
             .on_host = library_.on_host(),
+            .type = type,
             .data = data,
             .shape = shape,
             .strides = shape.dense_strides(column_major),
@@ -77,7 +78,8 @@ class CpuHost final : public PythonHost<Host> {
     for (const Index size : shape) bytes = checked_size(bytes, size);
     if (library_.torch) return new_tensor(type, shape, bytes, column_major);
     const auto [array, memory] = new_array(type, shape, bytes, column_major);
-    return own(array, py::detail::array_proxy(array.ptr())->data, shape, memory, column_major);
+    return own(array, type, py::detail::array_proxy(array.ptr())->data, shape, memory,
+               column_major);
   }
 
   struct TensorMemory : DlManagedTensor {
@@ -100,7 +102,7 @@ class CpuHost final : public PythonHost<Host> {
                       .shape = memory->shape.begin(),
                       .strides = memory->strides.begin(),
                       .byte_offset = 0};
-    return own(library_.torch->adopt(memory), memory->buffer.data(), shape, &memory->buffer,
+    return own(library_.torch->adopt(memory), type, memory->buffer.data(), shape, &memory->buffer,
                column_major);
   }
 };

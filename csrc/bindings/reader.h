@@ -91,8 +91,8 @@ class Reader {
   // For an array that is written where it is, and so cannot be converted.
   Array writable(py::handle object, Role role, const char* argument) {
     Array array;
-    require(view(object, role, array) && py::isinstance<py::array>(object) &&
-                py::reinterpret_borrow<py::array>(object).writeable(),
+    require(view(object, role, array) &&
+                (!is_numpy(object) || py::reinterpret_borrow<py::array>(object).writeable()),
             argument);
     return array;
   }
@@ -113,8 +113,7 @@ class Reader {
   // Layers of mixed libraries or types are an error, which the conversion names.
   bool is_own_weight(py::handle object) const {
     const py::handle kind = py::type::handle_of(object);
-    return !library_.rounds &&
-           (kind.is(library_.array_class) || (library_.torch && PyTorch::of(kind)));
+    return kind.is(library_.array_class) || (library_.torch && PyTorch::of(kind));
   }
 
   // These two fill in an empty view where it lies, which is far quicker than copying one.
@@ -128,14 +127,28 @@ class Reader {
     });
     if (!converted) throw py::error_already_set();
     keep(py::reinterpret_steal<py::object>(converted));
-    if (!view(converted, role, array = {})) refuse_axes(converted, name);
+    // On the CPU, a conversion widens a half type.
+    const bool may_be_wide = role == Role::weight && library_.on_host();
+    if (!view(converted, role, array = {}) &&
+        !(may_be_wide && view_as(sum_type(library_.type), converted, role, array = {})))
+      refuse_axes(converted, name);
   }
 
+  // The CPU's float32 kernels read values in either half type too.
   bool view(py::handle object, Role role, Array& array) {
     const Type types[] = {library_.type, library_.type, sum_type(library_.type), Type::boolean,
                           Type::int64};
+    if (view_as(types[static_cast<int>(role)], object, role, array)) return true;
+    if (role != Role::values || !library_.on_host() || library_.type == Type::float64) return false;
+    return std::ranges::any_of(
+        std::array{Type::float32, Type::float16, Type::bfloat16}, [&](Type type) {
+          return type != library_.type && view_as(type, object, role, array = {});
+        });
+  }
+
+  bool view_as(Type type, py::handle object, Role role, Array& array) {
     const auto reads = role == Role::weight ? library_.reads_weight : library_.reads;
-    if (!library_.view(object, types[static_cast<int>(role)], array) ||
+    if (!library_.view(object, type, array) ||
         (role != Role::integers && array.on_host != library_.on_host()) ||
         !((array.data && reads(array)) || array.shape.has_zero()))
       return false;

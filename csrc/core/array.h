@@ -25,7 +25,12 @@ constexpr int bytes_of(Type type) {
 constexpr Type sum_type(Type type) { return type == Type::float64 ? type : Type::float32; }
 
 template <class S>
-using Sum = std::conditional_t<std::is_same_v<S, double>, double, float>;
+struct SumOf {
+  using Type = std::conditional_t<std::is_same_v<S, double>, double, float>;
+};
+
+template <class S>
+using Sum = typename SumOf<S>::Type;
 
 // One number for each axis.
 class Sizes {
@@ -72,10 +77,11 @@ class Sizes {
 
 class Buffer;
 
-// Its type follows from what it is used for, and its layout is one that its device reads.
+// Its type and layout are ones that its device reads, for what it is used for.
 struct Array {
   bool is_given = false;
   bool on_host = true;
+  Type type = Type::float32;
   void* data = nullptr;
   Sizes shape{}, strides{};        // Strides count elements.
   void* owner = nullptr;           // Of a result: whatever the front end knows it by.
@@ -89,11 +95,20 @@ struct Array {
            shape[1] > 1;
   }
 
+  template <class T>
+  Pointer<T> pointer() const {
+    if constexpr (std::is_pointer_v<Pointer<T>>) {
+      return static_cast<T*>(data);
+    } else {
+      return {data, type};
+    }
+  }
+
   // The last two axes, at `index` along the one before them.
   template <class T>
   Matrix<T> matrix(Index index = 0) const {
     const int rank = shape.rank();
-    return {data ? static_cast<T*>(data) + (rank > 2 ? index * strides[rank - 3] : 0) : nullptr,
+    return {pointer<T>() + (data && rank > 2 ? index * strides[rank - 3] : 0),
             rank > 1 ? strides[rank - 2] : 0};
   }
 };

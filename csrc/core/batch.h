@@ -31,7 +31,7 @@ struct Batch {
   // A packed array's view still lacks its `step_rows`.
   template <class T>
   Sequences<T> view(const Array& array) const {
-    T* const data = static_cast<T*>(array.data);
+    const Pointer<T> data = array.pointer<T>();
     const Index outer = array.strides[0], inner = array.strides[1];
     if (packed || one_step) return {data, sequences * outer, outer};
     if (unbatched) return {data, outer, outer};

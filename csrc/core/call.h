@@ -16,8 +16,8 @@ struct Weights {
       : w_ih(as_stored(arrays[kWIh])),
         w_hh(as_stored(arrays[kWHh])),
         w_hr(as_stored(arrays[kWHr])),
-        b_ih(static_cast<S*>(arrays[kBIh].data)),
-        b_hh(static_cast<S*>(arrays[kBHh].data)),
+        b_ih(arrays[kBIh].pointer<S>()),
+        b_hh(arrays[kBHh].pointer<S>()),
         column_major(column_major_among(arrays)) {}
 
   // The [outputs, units] matrix of a step's second product, if it has one.
@@ -27,12 +27,12 @@ struct Weights {
   }
 
   Matrix<S> w_ih, w_hh, w_hr;
-  S *b_ih = nullptr, *b_hh = nullptr;
+  Pointer<S> b_ih{}, b_hh{};
   MatrixFlags column_major;  // The view of such a matrix is of its transpose. A GPU has none.
 
  private:
   static Matrix<S> as_stored(const Array& array) {
-    return {static_cast<S*>(array.data), array.strides[array.is_column_major()]};
+    return {array.pointer<S>(), array.strides[array.is_column_major()]};
   }
 };
 

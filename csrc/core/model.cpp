@@ -66,8 +66,9 @@ void Model::lay_out(Arena& arena, bool matrices) {
   for (GivenLayer& layer : layers) {
     for (Array& array : layer.weights) {
       const bool has_data = array && (matrices || array.shape.rank() == 1);
-      array.data =
-          has_data ? arena.take_matrix<char>(array.shape.count(), bytes_of(type)).data : nullptr;
+      array.data = has_data
+                       ? arena.take_matrix<char>(array.shape.count(), bytes_of(array.type)).data
+                       : nullptr;
       array.strides = array.shape.dense_strides(array.is_column_major());
     }
   }

@@ -35,7 +35,7 @@ struct Model {
   // only the biases get any.
   void lay_out(Arena& arena, bool matrices = true);
 
-  Type type;
+  Type type;  // Of the results. Each array has it too, or on the CPU perhaps float32.
   std::vector<GivenLayer> layers;
   Network network;
   std::shared_ptr<void> memory;

@@ -61,18 +61,18 @@ inline States allocate_states(const Problem& problem, Type type, Host& host) {
   return states;
 }
 
-// They are row-major, or with `same_order` laid out as the model's are.
+// They are row-major. To be summed in, they have the type of sums and are laid out as the model's.
 inline std::vector<WeightArrays> allocate_weights(const Model& model, Host& host,
                                                   const Wanted& wanted = {},
-                                                  bool same_order = false) {
+                                                  bool for_sums = false) {
   std::vector<WeightArrays> layers(model.layers.size());
   for (std::size_t i = 0, counted = 0; i < layers.size(); ++i) {
     for (int weight = 0; weight < kMostWeights; ++weight) {
       const Array& given = model.layers[i].weights[weight];
       require(!given || !wanted.weights || counted < wanted.weights->size(), "wanted");
       if (given && (!wanted.weights || (*wanted.weights)[counted++])) {
-        layers[i][weight] = same_order ? host.allocate_like(model.type, given)
-                                       : host.allocate(model.type, given.shape);
+        layers[i][weight] = for_sums ? host.allocate_like(sum_type(model.type), given)
+                                     : host.allocate(model.type, given.shape);
       }
     }
   }

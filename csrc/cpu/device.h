@@ -20,8 +20,7 @@ struct Cpu {
 
   template <class Body>
   static void with_type(Type type, Body body) {
-    require(type == Type::float32 || type == Type::float64, "type");
-    type == Type::float32 ? body(float{}) : body(double{});
+    type == Type::float64 ? body(Stored<double>{}) : body(Stored<float>{});
   }
 
   Isa allowed_isa() const { return overrides.isa.value_or(isa); }
@@ -29,24 +28,15 @@ struct Cpu {
   Job plan(const Model& model, const Arguments& arguments) const;
 
   template <class T>
-  void forward(Job& job, ForwardCall<T> call, const Arguments&, Host& host) const {
+  void forward(Job& job, ForwardCall<Stored<T>> call, const Arguments&, Host& host) const {
     call.x.step_rows = call.y.values.step_rows = job.schedule.step_rows();
     run(job, host, [&](const Interrupted& interrupted) {
       kernels<T>(job.plan.isa).forward(job, call, interrupted);
     });
-    // `last` is the top level's final states, side by side.
-    for (std::size_t i = 0; call.last && i < call.layers.size(); ++i) {
-      const Layer& layer = job.network.layers()[i];
-      if (layer.level + 1 < job.network.levels()) continue;
-      const Index together = layer.outputs == job.network.outputs() ? job.sequences : 1;
-      for (Index row = 0; row < job.sequences; row += together)
-        std::copy_n(call.layers[i].final.h[row], together * layer.outputs,
-                    call.last[row] + layer.column);
-    }
   }
 
   template <class T>
-  void backward(const Job& job, BackwardCall<T> call, Host& host) const {
+  void backward(const Job& job, BackwardCall<Stored<T>> call, Host& host) const {
     if (auto* const deferred = static_cast<DeferredRows*>(call.deferred)) {
       require(deferred->isa == job.plan.isa, "deferred");
       deferred->make_room(job.schedule.rows(), host);
@@ -76,7 +66,7 @@ struct Cpu {
 
  private:
   Isa isa_for(const Model& model) const {
-    return overrides.isa.value_or(choose_isa(model.network, bytes_of(model.type), isa));
+    return overrides.isa.value_or(choose_isa(model.network, bytes_of(sum_type(model.type)), isa));
   }
 
   template <class Work>

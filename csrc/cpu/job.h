@@ -6,6 +6,7 @@
 #include "core/problem.h"
 #include "cpu/plan/plan.h"
 #include "cpu/plan/schedule.h"
+#include "cpu/stored.h"
 #include "runtime/memory.h"
 
 namespace fastrnn {

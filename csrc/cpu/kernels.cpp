@@ -3,7 +3,6 @@
 #include "cpu/engine/backward.h"
 #include "cpu/engine/forward.h"
 #include "runtime/hardware_limits.h"
-#include "simd/halves.h"
 
 namespace fastrnn {
 
@@ -11,10 +10,10 @@ template <Isa kIsa, class T>
 Kernels<T> compiled_kernels() {
   using namespace FASTRNN_ISA;
   return {
-      [](Job& job, const ForwardCall<T>& call, const Interrupted& interrupted) {
+      [](Job& job, const ForwardCall<Stored<T>>& call, const Interrupted& interrupted) {
         Forward<T>(job, call).run(interrupted);
       },
-      [](const Job& job, const BackwardCall<T>& call, const Interrupted& interrupted) {
+      [](const Job& job, const BackwardCall<Stored<T>>& call, const Interrupted& interrupted) {
         Backward<T>(job, call).run(interrupted);
       },
       [](const Model& model, Format format) -> std::shared_ptr<const PackedModel> {
@@ -25,9 +24,7 @@ Kernels<T> compiled_kernels() {
         return std::make_unique<DeferredSums<T>>(kIsa, model, std::move(results));
       },
       peak_flops<T>,
-      cache_rate<T>,
-      widen_halves,
-      narrow_to_halves};
+      cache_rate<T>};
 }
 
 template Kernels<float> compiled_kernels<Isa::FASTRNN_ISA, float>();

@@ -10,15 +10,14 @@ namespace fastrnn {
 
 template <class T>
 struct Kernels {
-  void (*forward)(Job& job, const ForwardCall<T>& call, const Interrupted& interrupted);
-  void (*backward)(const Job& job, const BackwardCall<T>& call, const Interrupted& interrupted);
+  void (*forward)(Job& job, const ForwardCall<Stored<T>>& call, const Interrupted& interrupted);
+  void (*backward)(const Job& job, const BackwardCall<Stored<T>>& call,
+                   const Interrupted& interrupted);
   std::shared_ptr<const PackedModel> (*pack)(const Model& model, Format format);
   void (*unpack)(const Model& packed, const std::vector<WeightArrays>& into);
   std::unique_ptr<DeferredRows> (*defer)(const Model& model, std::vector<WeightArrays> results);
   double (*peak_flops)(int threads);
   double (*cache_rate)(int threads, Index bytes);
-  void (*widen_halves)(const std::uint16_t* from, float* to, Index count);
-  void (*narrow_to_halves)(const float* from, std::uint16_t* to, Index count);
 };
 
 // Defined in kernels.cpp, which is compiled once for each instruction set.

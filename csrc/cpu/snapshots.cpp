@@ -3,6 +3,7 @@
 #include <atomic>
 #include <cstring>
 #include <mutex>
+#include <tuple>
 #include <unordered_map>
 
 #include "cpu/job.h"
@@ -16,29 +17,31 @@ using Layers = std::vector<GivenLayer>;
 // that have the same shapes and order. Threads share the rows, or the columns.
 template <class Body>
 void for_each_stretch(const Model& ours, const Layers& theirs, Host& host, Body body) {
-  const Index element = bytes_of(ours.type);
   constexpr double kBytesPerThread = 256 << 10;
-  run_in_shares(ours.network.weight_count() * element / kBytesPerThread, host, [&](Worker& worker) {
-    for (std::size_t i = 0; i < theirs.size(); ++i) {
-      for (int weight = 0; weight < kMostWeights; ++weight) {
-        const Array &a = ours.layers[i].weights[weight], &b = theirs[i].weights[weight];
-        if (!a.data) continue;
-        const int axis = a.is_column_major();
-        const Range rows = worker.team.share(a.shape[axis]);
-        const Index width = a.strides[axis], together = b.strides[axis] == width ? rows.size() : 1;
-        for (Index row = rows.begin; row < rows.end; row += together) {
-          body(static_cast<char*>(a.data) + row * width * element,
-               static_cast<const char*>(b.data) + row * b.strides[axis] * element,
-               together * width * element);
-        }
-      }
-    }
-  });
+  run_in_shares(ours.network.weight_count() * bytes_of(ours.type) / kBytesPerThread, host,
+                [&](Worker& worker) {
+                  for (std::size_t i = 0; i < theirs.size(); ++i) {
+                    for (int weight = 0; weight < kMostWeights; ++weight) {
+                      const Array &a = ours.layers[i].weights[weight],
+                                  &b = theirs[i].weights[weight];
+                      if (!a.data) continue;
+                      const int axis = a.is_column_major(), element = bytes_of(a.type);
+                      const Range rows = worker.team.share(a.shape[axis]);
+                      const Index width = a.strides[axis],
+                                  together = b.strides[axis] == width ? rows.size() : 1;
+                      for (Index row = rows.begin; row < rows.end; row += together) {
+                        body(static_cast<char*>(a.data) + row * width * element,
+                             static_cast<const char*>(b.data) + row * b.strides[axis] * element,
+                             together * width * element);
+                      }
+                    }
+                  }
+                });
 }
 
 bool has_weights_of(const Model& snapshot, const Model& model, Host& host) {
   const auto form = [](const Array& array) {
-    return std::pair(array.shape, array.is_column_major());
+    return std::tuple(array.shape, array.type, array.is_column_major());
   };
   const auto alike = [&](const GivenLayer& a, const GivenLayer& b) {
     return a.kind == b.kind && a.reverse == b.reverse && a.place == b.place &&
@@ -63,8 +66,9 @@ std::uint64_t fingerprint_of(const Model& model) {
         last += (array.shape[axis] - 1) * array.strides[axis];
       for (const Index element : {Index{0}, last}) {
         std::uint32_t word = 0;
+        const int bytes = bytes_of(array.type);
         if (array)
-          std::memcpy(&word, static_cast<char*>(array.data) + element * bytes_of(model.type), 4);
+          std::memcpy(&word, static_cast<char*>(array.data) + element * bytes, std::min(bytes, 4));
         hash = (hash ^ word) * 0x9e3779b97f4a7c15u;
       }
     }

@@ -26,8 +26,8 @@ class Stream {
     if (threads_ != thread_limit()) plan();
     arguments_.x = x;
     outputs_.y = host.allocate(model_->type, job_->last_shape());
-    Cpu::with_type(model_->type, [&]<class T>(T) {
-      cpu_.forward(*job_, forward_call<T>(*job_, *model_, arguments_, outputs_), arguments_, host);
+    Cpu::with_type(model_->type, [&]<class S>(S) {
+      cpu_.forward(*job_, forward_call<S>(*job_, *model_, arguments_, outputs_), arguments_, host);
     });
     job_->sweeps_back ^= true;
     return outputs_.y;
@@ -37,7 +37,7 @@ class Stream {
   Array run(const Array& x, Host& host) {
     const States& states = arguments_.states;
     const Outputs outputs = forward(cpu_, *model_, {.x = x, .states = states}, host).first;
-    Cpu::with_type(model_->type, [&]<class T>(T) {
+    Cpu::with_type(model_->type, [&]<class T>(Stored<T>) {
       for (std::size_t i = 0; i < states.size(); ++i) {
         const auto from = outputs.states[i].matrix<T>(), to = states[i].matrix<T>();
         for (Index row = 0; row < states[i].shape[0]; ++row)

@@ -39,7 +39,7 @@ class GpuHost final : public PythonHost<Host> {
   Array adopt(const py::object& result, Type type, const Sizes& shape) {
     Array array;
     require(library_.view(result, type, array) && array.shape == shape, "a new array");
-    return own(result, array.data, shape);
+    return own(result, type, array.data, shape);
   }
 };
 

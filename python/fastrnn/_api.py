@@ -70,7 +70,9 @@ def forward(
     else:
         stack, kernels = layers._plain, layers._kernels
     backend: Backend = kernels
-    if checkpoint is not None or (not save and may_need_pieces(kernels, stack.records, x)):
+    if checkpoint is not None or (
+        not save and may_need_pieces(kernels, stack.records, x, mask, reset)
+    ):
         backend = ChunkedBackend(
             kernels, read_checkpoint(checkpoint), prepared and prepared._weights
         )

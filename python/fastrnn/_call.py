@@ -98,8 +98,6 @@ def run_forward(
     except (TypeError, ValueError) as error:
         name_fault(error, stack, state)
         raise
-    if arrays.rounds:
-        y, last = arrays.export_values(y) if sequences else None, arrays.export_values(last)
     context = (backend, arrays, tape, kept, stack, sequences) if save else None
     return Output(y, last, stack.nest_state(finals), context)
 
@@ -136,10 +134,8 @@ def run_backward(
     except (TypeError, ValueError) as error:
         name_fault(error, stack, dstate)
         raise
-    if arrays.rounds or stack.shares_arrays():
-        dweights = _export_gradients(arrays, stack, dweights)
-    if arrays.rounds and input_grad:
-        dx = arrays.export_values(dx)
+    if stack.shares_arrays():
+        dweights = _add_shared(arrays, stack, dweights)
     return Gradients(dx, stack.nest_state(dinitial), stack.rebuild(dweights))
 
 
@@ -184,8 +180,8 @@ def _add_last(backend: Backend, tape: Any, stack: Stack, given: States, dlast: A
     return dstates
 
 
-def _export_gradients(arrays: Arrays, stack: Stack, dweights: list[Weights]) -> list[Weights]:
-    """In the layers' type. An array that appears several times gets the sum of its gradients."""
+def _add_shared(arrays: Arrays, stack: Stack, dweights: list[Weights]) -> list[Weights]:
+    """An array that appears several times gets the sum of its gradients."""
     totals: dict[int, Any] = {}
     with arrays.scope():
         for record, gradients in zip(stack.records, dweights, strict=True):
@@ -193,4 +189,4 @@ def _export_gradients(arrays: Arrays, stack: Stack, dweights: list[Weights]) -> 
                 if array is not None:
                     key = id(array)
                     totals[key] = totals[key] + gradient if key in totals else gradient
-    return stack.look_up({key: arrays.export_values(total) for key, total in totals.items()})
+    return stack.look_up(totals)

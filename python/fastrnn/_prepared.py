@@ -35,12 +35,12 @@ class Prepared(Immutable):
     @property
     def layers(self) -> Layers:
         """Ordinary layers that hold a new copy of the weights, as the precision rounded them."""
-        arrays, by_id = self._kernels.arrays, {}
+        by_id = {}
         unpacked = self._kernels.unprepare(self._weights)
         for record, own in zip(self._outline.records, unpacked, strict=True):
             for shape_only, array in zip(record[WEIGHTS], own, strict=True):
                 if array is not None:
-                    by_id[id(shape_only)] = arrays.export_values(array)
+                    by_id[id(shape_only)] = array
         layers: Layers = self._outline.rebuild(self._outline.look_up(by_id))
         return layers
 

@@ -27,6 +27,12 @@ class _Axes(NamedTuple):
     def rows(self, states: States) -> States:
         return states and [part if part is None or self.batched else part[None] for part in states]
 
+    def as_given(self, over_time: Array, states: list[Any]) -> tuple[Array, list[Any]]:
+        """One sequence's results lose their B axis."""
+        if self.batched:
+            return over_time, states
+        return None if over_time is None else over_time[:, 0], [state[0] for state in states]
+
 
 class PythonBackend(ABC):
     """Has the core check a call, and hands it on in working arrays and in one form.
@@ -61,7 +67,7 @@ class PythonBackend(ABC):
     ) -> tuple[Any, Any, list[Any], Any]:
         x, records, states, lengths, mask, reset, _, dropout = arguments
         arrays = self.arrays
-        records, x = self.read_weights(records), read_uncast(arrays, x)
+        records, x = self.read_weights(records), read_uncast(arrays, x, "x")
         states = self._read_states(states, "state")
         lengths = None if lengths is None else arrays.read_integers(lengths, "lengths")
         mask = None if mask is None else arrays.read_flags(mask, "mask")
@@ -77,8 +83,9 @@ class PythonBackend(ABC):
         )
         arguments = x, records, states, lengths, mask, reset, None, dropout
         y, last, finals, saved = self.run_forward(arguments, axes.batch_first, sequences, save)
-        y, (last, *finals) = self._export(axes, y, [last, *finals])
-        return y, last, finals, (problem, axes, saved)
+        y, (last, *finals) = axes.as_given(y, [last, *finals])
+        finals = [*map(arrays.export_state, finals)]
+        return self._export(y), self._export(last), finals, (problem, axes, saved)
 
     def check_gradients(self, tape: Any, dy: Any, dlast: Any, dstates: States) -> None:
         self.kernels.check_gradients(tape[0], dy, dlast, dstates)
@@ -93,8 +100,9 @@ class PythonBackend(ABC):
         dx, dinitial, dweights = self.run_backward(
             saved, axes.time_major(dy), axes.rows(dstates), wanted
         )
-        export = self.arrays.export_state
-        return *self._export(axes, dx, dinitial), [tuple(map(export, layer)) for layer in dweights]
+        dx, dinitial = axes.as_given(dx, dinitial)
+        dinitial = [*map(self.arrays.export_state, dinitial)]
+        return self._export(dx), dinitial, [tuple(map(self._export, layer)) for layer in dweights]
 
     def _read_states(self, states: States, name: str) -> States:
         return states and [
@@ -102,11 +110,8 @@ class PythonBackend(ABC):
             for index, part in enumerate(states)
         ]
 
-    def _export(self, axes: _Axes, over_time: Any, states: list[Any]) -> tuple[Any, list[Any]]:
-        if not axes.batched:
-            over_time = None if over_time is None else over_time[:, 0]
-            states = [state[0] for state in states]
-        return self.arrays.export_state(over_time), [*map(self.arrays.export_state, states)]
+    def _export(self, values: Array) -> Array:
+        return None if values is None else self.arrays.export_values(values)
 
 
 def read_weights(arrays: Arrays, records: list[Record]) -> list[Record]:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from functools import partial
 from itertools import repeat
 from operator import setitem
 from typing import Any, NoReturn
@@ -10,9 +11,8 @@ import numpy as np
 
 from . import _native
 from ._call import name_fault
-from ._devices import working_backend
 from ._devices.arrays import HOST, outside_inference_mode
-from ._devices.host_arrays import to_numpy
+from ._devices.host_arrays import read_uncast, to_numpy
 from ._layers import WEIGHTS, Array, Layers, positive_integer, state_widths
 from ._prepared import prepare
 from ._stack import ALONE, Stack
@@ -37,8 +37,8 @@ class Stream:
         stack, kernels = prepared._outline, prepared._kernels
         self._stack, self._weights = stack, prepared._weights
         _refuse_lookahead(stack)
-        self._kernels, self._arrays = working_backend(kernels), (arrays := kernels.arrays)
-        self._exports = self._kernels is not kernels
+        self._kernels, self._arrays = kernels, (arrays := kernels.arrays)
+        self._read = partial(read_uncast, arrays) if arrays.rounds else arrays.read
         inputs = stack.records[0][WEIGHTS][0].shape[1]
         self._shape = positive_integer(batch_size, "batch_size"), inputs
         with outside_inference_mode():
@@ -63,20 +63,17 @@ class Stream:
 
     def step(self, x: Array) -> Array:
         """The top layer's h for one step of input: [B, H] for [B, I]."""
-        arrays = self._arrays
-        x = arrays.read(x, "x")
+        x = self._read(x, "x")
         if x.shape != self._shape:
             return self.step(self._add_batch_axis(x, 0, "[{}, {}]"))[0]
-        y = self._step(x) if self._step else self._advance(x[None])[0]
-        return arrays.export_values(y) if self._exports else y
+        return self._step(x) if self._step else self._advance(x[None])[0]
 
     def run(self, x: Array) -> Array:
         """The same for several steps: [T, B, H] for [T, B, I]."""
-        x = self._arrays.read(x, "x")
+        x = self._read(x, "x")
         if x.shape[1:] != self._shape:
             return self.run(self._add_batch_axis(x, 1, "[T, {}, {}]"))[:, 0]
-        y = self._run(x) if self._run else self._advance(x)
-        return self._arrays.export_values(y) if self._exports else y
+        return self._run(x) if self._run else self._advance(x)
 
     @property
     def state(self) -> Any:

@@ -134,11 +134,6 @@ def native_streams():
     yield from spoiled(stream, BACKEND.prepare(records), tuple(states), x[0])
 
 
-def halves():
-    yield from spoiled(_native.widen_halves, SETTINGS, np.ones(9, np.uint16))
-    yield from spoiled(_native.narrow_to_halves, SETTINGS, np.ones(9, np.float32))
-
-
 def native_objects():
     """Every method and property, on the wrong object or on one whose __init__ never ran."""
     row = np.ones((BATCH, 3), np.float32)
@@ -230,7 +225,6 @@ GROUPS = {
         settings,
         native_copies,
         native_streams,
-        halves,
         native_objects,
         public_calls,
         public_streams,

@@ -12,7 +12,7 @@ namespace fastrnn::FASTRNN_ISA {
 template <class T>
 class Backward {
  public:
-  Backward(const Job& job, const BackwardCall<T>& call)
+  Backward(const Job& job, const BackwardCall<Stored<T>>& call)
       : job_(job), call_(call), layers_(job.network.layers()) {
     Arena saved(job.tape.data());
     tape_.lay_out(saved, job);
@@ -158,6 +158,7 @@ class Backward {
       for (int replica = 1; replica < job_.plan.replicas(); ++replica) {
         if (has_begun(replica, i)) total.merge(&sums_of(replica, i), everyone);
       }
+      for (const MatrixTotal<T>& matrix : total.matrices) matrix.finish(everyone);
     }
     everyone.meet();
     for (std::size_t i = 0; everyone.member() == 0 && i < layers_.size(); ++i)
@@ -165,7 +166,7 @@ class Backward {
   }
 
   const Job& job_;
-  const BackwardCall<T>& call_;
+  const BackwardCall<Stored<T>>& call_;
   const std::vector<Layer>& layers_;
   Tape<T> tape_;
   Buffer workspace_;

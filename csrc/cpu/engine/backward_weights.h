@@ -8,8 +8,8 @@ namespace fastrnn::FASTRNN_ISA {
 template <class T>
 struct BackwardWeights {
   // Without `passes_down`, nobody wants the gradient of the layer's input.
-  BackwardWeights(Arena& arena, const Layer& layer, const Weights<const T>& given, Packing packing,
-                  Format format, bool passes_down)
+  BackwardWeights(Arena& arena, const Layer& layer, const Weights<const Stored<T>>& given,
+                  Packing packing, Format format, bool passes_down)
       : w_hh(arena, given.w_hh, given.column_major.w_hh, layer.sums_from_h(), 1, layer.outputs,
              packing.w_hh, format) {
     if (passes_down) {

@@ -23,7 +23,7 @@ class DeferredSums final : public DeferredRows {
     totals_memory_ = Arena::allocate([&](Arena& arena) {
       totals_.clear();
       for (const Layer& layer : network.layers())
-        totals_.emplace_back(arena, layer, Weights<T>(results[totals_.size()]), false);
+        totals_.emplace_back(arena, layer, Weights<Stored<T>>(results[totals_.size()]), false);
     });
   }
 
@@ -40,7 +40,7 @@ class DeferredSums final : public DeferredRows {
     if (capacity_ == 0) lay_out(1);
     multiply_block(host);
     for (std::size_t i = 0; i < totals_.size(); ++i)
-      totals_[i].bias.write(network.layers()[i], Weights<T>(results[i]));
+      totals_[i].bias.write(network.layers()[i], Weights<Stored<T>>(results[i]));
   }
 
  private:

@@ -13,7 +13,7 @@ namespace fastrnn::FASTRNN_ISA {
 template <class T>
 class Forward {
  public:
-  Forward(Job& job, const ForwardCall<T>& call)
+  Forward(Job& job, const ForwardCall<Stored<T>>& call)
       : job_(job), call_(call), layers_(job.network.layers()) {
     if (job.save) job.tape = Arena::allocate([&](Arena& arena) { tape_.lay_out(arena, job); });
     workspace_ = Arena::allocate(
@@ -36,9 +36,22 @@ class Forward {
           for (const Pass& pass : job_.network.passes()) run_pass(at, pass);
         },
         [](Team&) {});
+    if (call_.last) write_last();
   }
 
  private:
+  // It is the top level's final states, side by side.
+  void write_last() const {
+    for (std::size_t i = 0; i < layers_.size(); ++i) {
+      const Layer& layer = layers_[i];
+      if (layer.level + 1 < job_.network.levels()) continue;
+      const Index together = layer.outputs == job_.network.outputs() ? job_.sequences : 1;
+      for (Index row = 0; row < job_.sequences; row += together)
+        convert(call_.last[row] + layer.column, call_.layers[i].final.h[row],
+                together * layer.outputs);
+    }
+  }
+
   void prepare(Team& everyone, Team& members) const {
     touch_together(&job_.tape, everyone);
     clear_gaps(call_.y, job_.network.width(job_.network.levels()), job_.schedule, everyone);
@@ -136,7 +149,7 @@ class Forward {
     const bool top = layer.level + 1 == job_.network.levels();
     const bool kept = job_.save || (!top && index + 1 == pass.layers.end);
     const Matrix<T> rows = kept ? kept_rows(at, layer.level + 1, pass.stage + 1) : Matrix<T>{};
-    return {BlockRows(top ? call_.y.values : Sequences<T>{}, at.block(), layer.column),
+    return {BlockRows<T>(top ? call_.y.values : Sequences<Stored<T>>{}, at.block(), layer.column),
             BlockRows(rows, at.block(), layer.column)};
   }
 
@@ -146,7 +159,7 @@ class Forward {
   }
 
   const Job& job_;
-  const ForwardCall<T>& call_;
+  const ForwardCall<Stored<T>>& call_;
   const std::vector<Layer>& layers_;
   Tape<T> tape_;
   Buffer workspace_;

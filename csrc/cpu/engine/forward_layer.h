@@ -14,7 +14,7 @@ template <class T>
 class ForwardLayer {
  public:
   ForwardLayer(const Cursor<T>& at, Index index, const ForwardWeights<T>& weights,
-               const typename ForwardCall<T>::LayerArrays& arrays)
+               const typename ForwardCall<Stored<T>>::LayerArrays& arrays)
       : at_(at),
         index_(index),
         layer_(at.job.network.layers()[index]),
@@ -144,7 +144,7 @@ class ForwardLayer {
   const Index index_;
   const Layer& layer_;
   const ForwardWeights<T>& weights_;
-  const typename ForwardCall<T>::LayerArrays& arrays_;
+  const typename ForwardCall<Stored<T>>::LayerArrays& arrays_;
   const RunRows<T> rows_;
   const Range units_, outputs_;  // This thread's shares.
   const Spans carried_;

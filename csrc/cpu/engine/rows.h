@@ -9,7 +9,7 @@
 #include "cpu/job.h"
 #include "cpu/products/prefetch.h"
 #include "runtime/threads.h"
-#include "simd/vec.h"
+#include "simd/halves.h"
 
 namespace fastrnn::FASTRNN_ISA {
 
@@ -19,14 +19,25 @@ struct ScatteredRows {
   Sequences<T> array;
   const Position* positions;
 
-  T* operator[](Index row) const { return array.at(positions[row].time, positions[row].sequence); }
+  Pointer<T> operator[](Index row) const {
+    return array.at(positions[row].time, positions[row].sequence);
+  }
 };
 
 // A block's rows in a larger array: the caller's, or one that holds a group's rows in order.
 template <class T>
 class BlockRows {
+  using Given =
+      std::conditional_t<std::is_const_v<T>, const Stored<std::remove_const_t<T>>, Stored<T>>;
+
  public:
-  BlockRows(Sequences<T> array, const Block& block, Index column = 0) {
+  BlockRows(Sequences<Given> given, const Block& block, Index column = 0) {
+    if (given && given.data.is_half()) {
+      halves_ = {given.from(column), block.positions()};
+      return;
+    }
+    const Sequences<T> array{given.data.plain(), given.time_stride, given.batch_stride,
+                             given.step_rows};
     // For tiny rows, looking up each position costs as much as the copy.
     const Index batch = block.whole_batch();
     if (batch == 1 || (batch > 1 && array.time_stride == batch * array.batch_stride)) {
@@ -41,7 +52,7 @@ class BlockRows {
   BlockRows(Matrix<T> group_rows, const Block& block, Index column = 0)
       : ordered_(group_rows.from(block.first_row, column)) {}
 
-  // Empty unless the rows are evenly spaced.
+  // Empty unless the rows are evenly spaced, and of type T.
   Matrix<T> ordered() const { return ordered_; }
 
   // Calls `body` with something that is indexed by row. Returns whether there is an array at all.
@@ -49,11 +60,13 @@ class BlockRows {
   FASTRNN_INLINE bool visit(Body body) const {
     if (ordered_) body(ordered_);
     if (scattered_.array) body(scattered_);
-    return ordered_ || scattered_.array;
+    if (halves_.array) body(halves_);
+    return ordered_ || scattered_.array || halves_.array;
   }
 
  private:
   ScatteredRows<T> scattered_{};
+  ScatteredRows<Given> halves_{};
   Matrix<T> ordered_;
 };
 
@@ -72,10 +85,9 @@ FASTRNN_INLINE void clear_padded(T* row, Range columns) {
 
 // Writes zeros if there is no source.
 template <class T>
-FASTRNN_INLINE void copy_row(T* to, const std::remove_const_t<T>* from, Range columns) {
+FASTRNN_INLINE void read_row(T* to, StoredPointer<const T> from, Range columns) {
   if (!from) return std::fill(to + columns.begin, to + columns.end, T{});
-  with_copier<T>(columns.size(),
-                 [&](auto copy) { copy(to + columns.begin, from + columns.begin); });
+  convert(to + columns.begin, from + columns.begin, columns.size());
 }
 
 // Either side is a Matrix or ScatteredRows.
@@ -92,6 +104,15 @@ void copy_rows(To to, From from, Range rows, Range columns) {
       copy(to[row] + columns.begin, from[row] + columns.begin);
     }
   });
+}
+
+// One side is the caller's, in a half type.
+template <class To, class From>
+  requires(!std::is_pointer_v<decltype(std::declval<To>()[0])> ||
+           !std::is_pointer_v<decltype(std::declval<From>()[0])>)
+void copy_rows(To to, From from, Range rows, Range columns) {
+  for (Index row = rows.begin; row < rows.end; ++row)
+    convert(to[row] + columns.begin, from[row] + columns.begin, columns.size());
 }
 
 // The same, into rows of our own. An absent source is zeros.
@@ -166,7 +187,8 @@ inline void touch_together(const Buffer* memory, Team& everyone) {
 
 // Zeroes the steps that do not count. All threads call it, before they write anything else there.
 template <class T>
-void clear_gaps(const Result<T>& result, Index width, const Schedule& schedule, Team& everyone) {
+void clear_gaps(const Result<Stored<T>>& result, Index width, const Schedule& schedule,
+                Team& everyone) {
   if (!result.values) return;
   touch_together(result.memory, everyone);
   const std::vector<Gap>& gaps = schedule.gaps();
@@ -180,7 +202,9 @@ void clear_gaps(const Result<T>& result, Index width, const Schedule& schedule, 
     for (const Gap& gap : gaps) {
       const Index end = std::min({gap.steps.end, first + stretch, share.end});
       for (Index t = std::max(first, gap.steps.begin); t < end; ++t) {
-        std::fill_n(result.values.at(t, gap.sequence), width, T{});
+        result.values.at(t, gap.sequence).visit([&]<class S>(S* row) {
+          std::memset(row, 0, width * sizeof(S));
+        });
       }
     }
   }

@@ -5,6 +5,8 @@
 // are the transpose going forward and b going back. Column-major ones are the other way round.
 #pragma once
 
+#include <vector>
+
 #include "cpu/parallel/exchange.h"
 #include "cpu/products/dots.h"
 #include "cpu/products/pack.h"
@@ -18,8 +20,8 @@ class WeightMatrix {
   WeightMatrix() = default;
   // It has `gates` times `width` columns. With `is_transposed`, b[k][column] is given[column][k].
   // Only a packed matrix takes a narrow format.
-  WeightMatrix(Arena& arena, Matrix<const T> given, bool is_transposed, Index depth, int gates,
-               Index width, bool packed, Format format)
+  WeightMatrix(Arena& arena, Matrix<const Stored<T>> given, bool is_transposed, Index depth,
+               int gates, Index width, bool packed, Format format)
       : given_(given),
         is_transposed_(is_transposed),
         is_packed_(packed || (is_transposed && depth < kLanes<T>)),
@@ -61,14 +63,15 @@ class WeightMatrix {
   }
 
   // Writes the transpose of a detached matrix.
-  void unpack(Matrix<T> to) const {
-    if (copy_) return copy_rows(to, copy_, {0, columns_}, {0, depth_});
+  void unpack(Matrix<Stored<T>> to) const {
+    std::vector<T> values(depth_);
     for (Index column = 0; column < columns_; ++column) {
       if constexpr (kMayRound) {
-        if (rounded_) rounded_.unpack(column, to[column]);
+        if (rounded_) rounded_.unpack(column, values.data());
       }
-      for (Index k = 0; packed_ && k < depth_; ++k)
-        to[column][k] = packed_.at(k, column)[column % kLanes<T>];
+      for (Index k = 0; packed_ && !copy_ && k < depth_; ++k)
+        values[k] = packed_.at(k, column)[column % kLanes<T>];
+      convert(to[column], copy_ ? copy_[column] : values.data(), depth_);
     }
   }
 
@@ -96,6 +99,12 @@ class WeightMatrix {
  private:
   static constexpr bool kMayRound = std::is_same_v<T, float>;
 
+  // Calls `body` with the caller's matrix in its true type.
+  template <class Body>
+  FASTRNN_INLINE void with_given(Body body) const {
+    given_.data.visit([&]<class W>(W* data) { body(Matrix<W>{data, given_.stride}); });
+  }
+
   FASTRNN_INLINE bool applies_rounded(const Product<T>& product, const Spans& columns) const {
     if constexpr (kMayRound) {
       if (rounded_) return rounded_.apply(product, columns), true;
@@ -117,11 +126,13 @@ class WeightMatrix {
   }
 
   [[gnu::noinline]] void apply_in_place(const Product<T>& product) const {
-    if (copy_ || is_transposed_) return multiply_by_dots<T>(product, copy_ ? copy_ : given_);
+    if (copy_) return multiply_by_dots<T, T>(product, copy_);
+    if (is_transposed_) return with_given([&](auto given) { multiply_by_dots(product, given); });
     Product<T> p = product;
     const Range columns = p.columns;
     p.columns.end = std::min(columns.end, first_packed_);
-    if (p.columns.size() > 0) multiply(p, RowMajor<T>{given_.data, given_.stride});
+    if (p.columns.size() > 0)
+      with_given([&]<class W>(Matrix<const W> b) { multiply(p, RowMajor<W>{b.data, b.stride}); });
     if (columns.end <= first_packed_ || columns.size() == 0) return;
     p.start = p.start.from(0, first_packed_), p.c = p.c.from(0, first_packed_);
     p.columns = {0, columns_ - first_packed_};
@@ -130,8 +141,10 @@ class WeightMatrix {
 
   // Packs `columns` of the part of b that starts at row `k` and column `first`.
   void read(Panels<T> to, Index first, Index k, Index depth, Range columns) const {
-    is_transposed_ ? pack_transposed(to, given_.from(first, k), depth, columns)
-                   : pack(to, given_.from(k, first), depth, columns);
+    with_given([&](auto given) {
+      is_transposed_ ? pack_transposed(to, given.from(first, k), depth, columns)
+                     : pack(to, given.from(k, first), depth, columns);
+    });
   }
 
   void round(Range columns) const {
@@ -145,13 +158,14 @@ class WeightMatrix {
   }
 
   void fill_copy(Range columns) const {
-    if (is_transposed_) return copy_rows(copy_, given_, columns, {0, depth_});
     for (Index column = columns.begin; column < columns.end; ++column) {
-      for (Index k = 0; k < depth_; ++k) copy_[column][k] = given_[k][column];
+      if (is_transposed_) convert(copy_[column], given_[column], depth_);
+      for (Index k = 0; !is_transposed_ && k < depth_; ++k)
+        convert(copy_[column] + k, given_[k] + column, 1);
     }
   }
 
-  Matrix<const T> given_;
+  Matrix<const Stored<T>> given_;
   bool is_transposed_ = false, is_packed_ = false;
   Index depth_ = 0, width_ = 0, columns_ = 0, first_packed_ = 0;
   Panels<T> packed_;

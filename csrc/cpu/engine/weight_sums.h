@@ -42,16 +42,24 @@ struct Total {
 template <class T>
 class MatrixTotal : public Total<T> {
  public:
-  // It sums into `result`, or with `is_private` into memory of its own. A column-major result is
-  // viewed as its transpose, and has no private copies.
-  MatrixTotal(Arena& arena, Matrix<T> result, bool column_major, bool is_private, Index rows,
-              Index columns)
-      : Total<T>{result.data, result ? checked_size(rows, columns) : 0},
+  // It sums into `result`, or into memory of its own if that has a half type or with `is_private`.
+  // A column-major result is viewed as its transpose, and has no private copies.
+  MatrixTotal(Arena& arena, Matrix<Stored<T>> result, bool column_major, bool is_private,
+              Index rows, Index columns)
+      : Total<T>{result.data.plain(), result ? checked_size(rows, columns) : 0},
+        result_(result.data),
         columns_(columns),
         stride_(result.stride),
         column_major_(column_major),
         edge_(arena.take_matrix<T>(result && columns_ % kLanes<T> ? rows : 0, kLanes<T>)) {
-    if (is_private) this->data = arena.take<T>(this->size);
+    if (is_private || result_.is_half()) this->data = arena.take<T>(this->size);
+  }
+
+  // Completes a share of the result, once it has been merged.
+  void finish(const Team& everyone) const {
+    if (!result_.is_half()) return;
+    const auto [begin, end] = everyone.share(this->size, kLineElements<T>);
+    convert(result_ + begin, this->data + begin, end - begin);
   }
 
   // total[sum][column] += dz[row][sum] * operand[row][column], over the rows.
@@ -110,6 +118,7 @@ class MatrixTotal : public Total<T> {
     }
   }
 
+  StoredPointer<T> result_;
   Index columns_, stride_;
   bool column_major_;
   Matrix<T> edge_;
@@ -130,14 +139,24 @@ class BiasTotal : public Total<double> {
     }
   }
 
-  void write(const Layer& layer, const Weights<T>& gradients) const {
-    if (gradients.b_hh) std::copy_n(data, layer.sums(), gradients.b_hh);
+  void write(const Layer& layer, const Weights<Stored<T>>& gradients) const {
+    if (gradients.b_hh) round(gradients.b_hh, data, layer.sums());
     if (!gradients.b_ih) return;
-    std::copy_n(data, layer.sums(), gradients.b_ih);
-    std::copy_backward(data + layer.sums(), data + size, gradients.b_ih + layer.sums());
+    const Index own = size - layer.sums(), shared = layer.sums() - own;
+    round(gradients.b_ih, data, shared);
+    round(gradients.b_ih + shared, data + layer.sums(), own);
   }
 
  private:
+  static void round(StoredPointer<T> to, const double* from, Index count) {
+    constexpr Index kPiece = 256;
+    T piece[kPiece];
+    for (Index first = 0; first < count; first += kPiece) {
+      std::copy_n(from + first, std::min(kPiece, count - first), piece);
+      convert(to + first, piece, std::min(kPiece, count - first));
+    }
+  }
+
   static Vec<T> column_sums(Matrix<const T> a, Index rows) {
     Vec<T> sums[4] = {};
     Index row = 0;
@@ -170,7 +189,7 @@ struct BlockGradients {
 template <class T>
 struct WeightSums {
   // The first replica sums straight into the results, and the others into private memory.
-  WeightSums(Arena& arena, const Layer& layer, const Weights<T>& results, bool is_private)
+  WeightSums(Arena& arena, const Layer& layer, const Weights<Stored<T>>& results, bool is_private)
       : matrices{{arena, results.w_ih, results.column_major.w_ih, is_private, layer.sums(),
                   layer.inputs},
                  {arena, results.w_hh, results.column_major.w_hh, is_private, layer.sums_from_h(),

@@ -13,8 +13,8 @@ namespace detail {
 // The most whose sums, inputs and one weight fit in the registers.
 constexpr Index kDotRows = (kRegisters - 1) / (kDotColumns + 1);
 
-template <Index kRows, class T>
-FASTRNN_INLINE void dot_tile(const Product<T>& p, const T* const (&weights)[kDotColumns], Index row,
+template <Index kRows, class T, class W>
+FASTRNN_INLINE void dot_tile(const Product<T>& p, const W* const (&weights)[kDotColumns], Index row,
                              Index column) {
   Vec<T> sums[kRows][kDotColumns] = {};
   const Matrix<const T> a = p.a.from(row);
@@ -30,10 +30,11 @@ FASTRNN_INLINE void dot_tile(const Product<T>& p, const T* const (&weights)[kDot
     }
   };
   const Index last = p.depth - kLanes<T>, rest = p.depth % kLanes<T>;
-  for (Index k = 0; k <= last; k += kLanes<T>) add(k, [](const T* at) { return load(at); });
+  for (Index k = 0; k <= last; k += kLanes<T>)
+    add(k, [](const auto* at) { return load_widened(at); });
   if (rest != 0) {  // The last vector overlaps the one before.
     const auto is_new = lane_numbers<T>() >= static_cast<T>(kLanes<T> - rest);
-    add(last, [&](const T* at) { return is_new ? load(at) : Vec<T>{}; });
+    add(last, [&](const auto* at) { return is_new ? load_widened(at) : Vec<T>{}; });
   }
   FASTRNN_UNROLL
   for (Index m = 0; m < kRows; ++m) {
@@ -46,8 +47,8 @@ FASTRNN_INLINE void dot_tile(const Product<T>& p, const T* const (&weights)[kDot
 }
 
 // The rows from `row` on, in tiles as tall as they can be.
-template <Index kRows, class T>
-FASTRNN_INLINE void dot_strip(const Product<T>& p, const T* const (&weights)[kDotColumns],
+template <Index kRows, class T, class W>
+FASTRNN_INLINE void dot_strip(const Product<T>& p, const W* const (&weights)[kDotColumns],
                               Index row, Index column) {
   for (; row + kRows <= p.rows; row += kRows) dot_tile<kRows>(p, weights, row, column);
   if constexpr (kRows > 1) dot_strip<kRows - 1>(p, weights, row, column);
@@ -57,14 +58,14 @@ FASTRNN_INLINE void dot_strip(const Product<T>& p, const T* const (&weights)[kDo
 
 // As `multiply`, with b given as its transpose w[column][k]. Needs a depth of at least
 // one vector, and rounds the columns up to a multiple of four.
-template <class T>
-void multiply_by_dots(const Product<T>& given, Matrix<const T> w) {
+template <class T, class W>
+void multiply_by_dots(const Product<T>& given, Matrix<const W> w) {
   const Product<T> p = given;
   const Index strips = ceil_div(p.columns.size(), kDotColumns);
   for (Index strip = 0; strip < strips && p.rows > 0; ++strip) {
     const Index column =
         p.columns.begin + (p.right_to_left ? strips - 1 - strip : strip) * kDotColumns;
-    const T* weights[kDotColumns];
+    const W* weights[kDotColumns];
     for (Index n = 0; n < kDotColumns; ++n) weights[n] = w[std::min(column + n, p.columns.end - 1)];
     detail::dot_strip<detail::kDotRows>(p, weights, 0, column);
   }

@@ -12,6 +12,7 @@
 #include "cpu/plan/format.h"
 #include "simd/dot_products.h"
 #include "simd/fold.h"
+#include "simd/halves.h"
 
 namespace fastrnn::FASTRNN_ISA {
 
@@ -69,22 +70,15 @@ struct BFloat16 {
 
   static FASTRNN_INLINE void round_row(Word* to, const float* row, Index depth, Word*) {
     detail::for_each_vector(row, depth, [&](Index k, Vec<float> values) {
-      detail::store_terms<std::uint16_t>(to, k, rounded(values));
+      detail::store_terms<std::uint16_t>(to, k, to_bfloat16(values));
     });
   }
 
   static FASTRNN_INLINE Words join(const Vec<float> (&terms)[kTerms], Vec<float>) {
-    return rounded(terms[0]) | rounded(terms[1]) << 16;
+    return to_bfloat16(terms[0]) | to_bfloat16(terms[1]) << 16;
   }
   static float term_of(Word word, Index term, float) {
     return std::bit_cast<float>(word >> 16 * term << 16);
-  }
-
- private:
-  // To nearest, and ties to even.
-  static FASTRNN_INLINE Words rounded(Vec<float> values) {
-    const auto bits = reinterpret_cast<Words>(values);
-    return values == values ? (bits + 0x7fff + (bits >> 16 & 1)) >> 16 : Words{} + 0x7fc0;
   }
 };
 

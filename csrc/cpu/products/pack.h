@@ -26,8 +26,8 @@ Panels<T> take_panels(Arena& arena, Index depth, Index columns) {
 }
 
 // b[k][column] = w[k][column], or zero if there is no w.
-template <class T>
-void pack(Panels<T> b, Matrix<const T> w, Index depth, Range columns) {
+template <class T, class W = T>
+void pack(Panels<T> b, Matrix<const W> w, Index depth, Range columns) {
   const Index whole = columns.begin + (w ? columns.size() / kLanes<T> * kLanes<T> : 0);
   // A few rows at a time, so that the reads and the writes both use whole cache lines.
   const Index band = whole - columns.begin > kLanes<T> ? 8 : depth;
@@ -35,15 +35,14 @@ void pack(Panels<T> b, Matrix<const T> w, Index depth, Range columns) {
     for (Index column = columns.begin; column < whole; column += kLanes<T>) {
       T* const panel = b.at(0, column);
       for (Index k = first; k < std::min(first + band, depth); ++k)
-        store(panel + k * kLanes<T>, load(w[k] + column));
+        store(panel + k * kLanes<T>, load_widened(w[k] + column));
     }
   }
   for (Index column = whole; column < columns.end; column += kLanes<T>) {
     std::fill_n(b.at(0, column), depth * kLanes<T>, T{});
   }
-  with_copier<T>(w ? columns.end - whole : 0, [&, panel = b.at(0, whole)](auto copy) {
-    for (Index k = 0; k < depth; ++k) copy(panel + k * kLanes<T>, w[k] + whole);
-  });
+  const Index rest = w ? columns.end - whole : 0;
+  for (Index k = 0; rest > 0 && k < depth; ++k) convert(b.at(k, whole), w[k] + whole, rest);
 }
 
 // panel[k][lane] = row(lane)[k], for a depth of at least one square.
@@ -83,9 +82,22 @@ void pack_panel_transposed(T* panel, Matrix<const T> rows, Index depth, Index wi
   }
 }
 
+// A half type is first widened, a piece at a time.
+template <Type kType>
+void pack_panel_transposed(float* panel, Matrix<const HalfBits<kType>> rows, Index depth,
+                           Index width) {
+  constexpr Index kPiece = 256;
+  alignas(kCacheLine) float piece[kLanes<float>][kPiece];
+  for (Index k = 0; k < depth; k += kPiece) {
+    const Index count = std::min(kPiece, depth - k);
+    for (Index lane = 0; lane < width; ++lane) convert(piece[lane], rows[lane] + k, count);
+    pack_panel_transposed<float>(panel + k * kLanes<float>, {piece[0], kPiece}, count, width);
+  }
+}
+
 // b[k][column] = w[column][k].
-template <class T>
-void pack_transposed(Panels<T> b, Matrix<const T> w, Index depth, Range columns) {
+template <class T, class W>
+void pack_transposed(Panels<T> b, Matrix<const W> w, Index depth, Range columns) {
   for (Index first = columns.begin; first < columns.end; first += kLanes<T>) {
     pack_panel_transposed(b.at(0, first), w.from(first), depth,
                           std::min(kLanes<T>, columns.end - first));

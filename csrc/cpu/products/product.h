@@ -114,8 +114,8 @@ void multiply_in_bands(const Product<T, Policy>& p, Panels<typename Policy::Word
 }
 
 // Packs a shallow operand, a little at a time, into panels that stay in the nearest caches.
-template <Left kLeft, class T>
-[[gnu::noinline]] void multiply_staged(const Product<T>& p, RowMajor<T> b) {
+template <Left kLeft, class T, class W>
+[[gnu::noinline]] void multiply_staged(const Product<T>& p, RowMajor<W> b) {
   constexpr Index kColumns = 1024 / sizeof(T), kStride = spread_stride<T>(kRowStreams * kLanes<T>);
   alignas(kCacheLine) T memory[kColumns / kLanes<T> * kStride];
   const Panels<T> panels{memory, kStride};
@@ -123,7 +123,7 @@ template <Left kLeft, class T>
   for (Index column = p.columns.begin; column < p.columns.end; column += kColumns) {
     part.start = p.start.from(0, column), part.c = p.c.from(0, column);
     part.columns = {0, std::min(kColumns, p.columns.end - column)};
-    pack<T>(panels, {b.data + column, b.stride}, p.depth, part.columns);
+    pack<T, W>(panels, {b.data + column, b.stride}, p.depth, part.columns);
     multiply_band<kLeft>(part, panels, 0, p.rows);
   }
 }
@@ -140,13 +140,15 @@ FASTRNN_INLINE void multiply(const Product<T, Policy>& p, Panels<typename Policy
 }
 
 // A few k at a time across all the columns, so that memory is read in the order in which it lies.
-template <Left kLeft = Left::plain, class T>
-void multiply(const Product<T>& p, RowMajor<T> b) {
+template <Left kLeft = Left::plain, class T, class W>
+void multiply(const Product<T>& p, RowMajor<W> b) {
   using namespace detail;
-  const Index row_bytes = sizeof(T) * std::max<Index>(std::abs(b.stride), 1);
+  constexpr bool kWidens = !std::is_same_v<T, W>;
+  const Index row_bytes = sizeof(W) * std::max<Index>(std::abs(b.stride), 1);
   const bool is_uncached = p.depth * row_bytes >= kUncachedBytes;
   // Rows that lie whole pages apart evict each other before the next tile reads them.
-  const bool stages = p.rows > 2 * kTileRows && (is_uncached || row_bytes % kPageBytes == 0);
+  const bool stages =
+      kWidens || (p.rows > 2 * kTileRows && (is_uncached || row_bytes % kPageBytes == 0));
   const Index streams = is_uncached && !stages ? kRowStreamsFromMemory : kRowStreams;
   const Index deepest =
       std::clamp(kShortRowsBytes / row_bytes, streams, stages ? streams : Exact<T>::kDeepest);
@@ -154,8 +156,11 @@ void multiply(const Product<T>& p, RowMajor<T> b) {
   for (Index k = 0; k < p.depth && p.rows > 0; k += deepest) {
     piece.a = kLeft == Left::plain ? p.a.from(0, k) : p.a.from(k);
     piece.depth = std::min(deepest, p.depth - k);
-    stages ? multiply_staged<kLeft>(piece, b.from(k))
-           : multiply_band<kLeft>(piece, b.from(k), 0, p.rows);
+    if (stages) {
+      multiply_staged<kLeft>(piece, b.from(k));
+    } else if constexpr (!kWidens) {
+      multiply_band<kLeft>(piece, b.from(k), 0, p.rows);
+    }
     piece.start = p.c;
   }
 }

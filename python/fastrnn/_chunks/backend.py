@@ -97,7 +97,7 @@ class ChunkedBackend(PythonBackend):
         if save:
             x = copy(arrays, arrays.read(x[: timeline.end], "x"), arrays.value_type)
         stages, initial = _stages(records), iter(states or [None] * len(state_widths(records)))
-        saved, finals, rounds = _Saved([], steps, batch_first), [], False
+        saved, finals = _Saved([], steps, batch_first), []
         for stage in stages:
             sweeps = [
                 Sweep(self._working, arrays, timeline, one, self._weights(one, save), dropout, x)
@@ -110,13 +110,12 @@ class ChunkedBackend(PythonBackend):
                 y = x = None
             elif isinstance(arrays, HostArrays) and arrays.rounds:
                 y, x = _result(arrays.empty_rounded, (steps, *shape), timeline.end, batch_first)
-                rounds = True
             else:
                 y, x = _result(self._empty, (steps, *shape), timeline.end, batch_first)
             last = self._empty(shape)
             for sweep, columns in zip(sweeps, _columns(sweeps), strict=True):
                 last[:, columns], states = sweep.forward(
-                    _take(initial, sweep), _part(x, columns), rounds, save
+                    _take(initial, sweep), _part(x, columns), save
                 )
                 finals += states
             saved.stages.append(sweeps)

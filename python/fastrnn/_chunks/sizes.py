@@ -20,19 +20,22 @@ LEAST_GATES_ON_HOST, LEAST_GATES_ON_GPU = 1 << 18, 1 << 22
 MOST_VALUES_ON_HOST, MOST_VALUES_ON_GPU = 1 << 21, 3 << 26
 
 _VALUES_FOR_FLAGS = 4  # What a step's mask, reset and place in the CPU's schedule come to.
-_FEW_BYTES, _FEW_ROWS = 8192, 4096  # Of an x that surely needs little memory.
+_FEW_BYTES = 8192  # Of an x that surely needs little memory.
 
 
-def may_need_pieces(kernels: _native.Backend, records: list[Record], x: Array) -> bool:
+def may_need_pieces(
+    kernels: _native.Backend, records: list[Record], x: Array, *flags: Array
+) -> bool:
     """A quick look at inference that has not been checked. It spares most calls a closer one."""
     if (size := getattr(x, "nbytes", 0)) < _FEW_BYTES:
         return False
     arrays = kernels.arrays
-    if arrays.device != HOST:
+    if not isinstance(arrays, HostArrays):
         return bool(prod(x.shape[:-1]) * max(x.shape[-1], *_sums(records)) > MOST_VALUES_ON_GPU)
-    return bool(
-        size >= 2 * MOST_VALUES_ON_HOST or (arrays.rounds and prod(x.shape[:-1]) >= _FEW_ROWS)
-    )
+    if size < 2 * MOST_VALUES_ON_HOST:
+        return False
+    is_direct = type(x) is arrays.array_class and arrays.reads_in_place(x)
+    return not is_direct or any(given is not None for given in flags)
 
 
 def _sums(records: list[Record]) -> list[int]:

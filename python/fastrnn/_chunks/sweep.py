@@ -27,10 +27,8 @@ class Sweep:
     x: Array
     _checkpoints: list[tuple[slice, Array | None, list[Any]]] = field(default_factory=list)
 
-    def forward(
-        self, states: list[Any], y: Array | None, rounds: bool, save: bool
-    ) -> tuple[Array, list[Any]]:
-        """Fills y, which `rounds` if it is exported. Returns the last h and the final states."""
+    def forward(self, states: list[Any], y: Array | None, save: bool) -> tuple[Array, list[Any]]:
+        """Fills y, and returns the last h and the final states."""
         for span, cut in self.timeline.pieces(reverse=self.records[0][REVERSE]):
             states = self._restart(cut, states)
             if save:
@@ -38,13 +36,11 @@ class Sweep:
             arguments = self._arguments(span, states)
             if y is None:
                 _, last, states, _ = self.kernels.forward(arguments, False, False, False)
-            elif self.arrays.device == HOST and not rounds:
+            elif self.arrays.device == HOST:
                 # One thread's copy would hold up all the others.
                 _, last, states, _ = self.kernels.forward_into(arguments, y[span])
             else:
-                rows, last, states, _ = self.kernels.forward(arguments, False, True, False)
-                y[span] = self.arrays.export_values(rows) if rounds else rows
-                del rows
+                y[span], last, states, _ = self.kernels.forward(arguments, False, True, False)
             del arguments  # So that the next piece can have the memory.
         return last, states
 
@@ -75,8 +71,7 @@ class Sweep:
         return dstates, [tuple(a if a is None else rounded(a) for a in layer) for layer in totals]
 
     def _arguments(self, span: slice, states: list[Any]) -> Arguments:
-        x = self.arrays.as_values(self.x[span])
-        dropout = self.dropout
+        x, dropout = self.x[span], self.dropout
         if dropout:
             dropout = dropout._replace(first_step=dropout.first_step + span.start)
         return x, self.weights, states, *self.timeline.steps_of(span), None, dropout

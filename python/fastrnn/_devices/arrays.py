@@ -38,9 +38,9 @@ class Arrays(ABC):
 
     def __init__(self, library: str, device: str, type_name: str, value_type: str) -> None:
         self.library, self.device, self.type_name = library, device, type_name
-        self.value_type = value_type  # As the kernels read and write them.
+        self.value_type = value_type  # Of working arrays.
         self.state_type = "float64" if type_name == "float64" else "float32"
-        self.rounds = type_name != value_type  # Whether their results need `export_values`.
+        self.rounds = type_name != value_type  # Whether `export_values` narrows them.
 
     def convert(self, value: Any, role: str, name: str, index: int = -1) -> Array:
         """A working array for the kernels, or an error whose `fault` says which array it is."""
@@ -179,7 +179,7 @@ def outside_inference_mode() -> AbstractContextManager[Any]:
     return sys.modules["torch"].inference_mode(False) if inside else nullcontext()
 
 
-def _layout_of(tensor: Array) -> str:
+def layout_of(tensor: Array) -> str:
     return "nested" if tensor.is_nested else str(tensor.layout).removeprefix("torch.")
 
 
@@ -193,7 +193,7 @@ def check_usable(value: Any, name: str, device: str) -> None:
             f"{name} is a tensor that autograd is tracking, and this call would cut it from the "
             f"graph; use the modules of fastrnn.torch, or pass {name}.detach()"
         )
-    if library_of(value) == "PyTorch" and (layout := _layout_of(value)) != "strided":
+    if library_of(value) == "PyTorch" and (layout := layout_of(value)) != "strided":
         raise TypeError(f"{name} is a {layout} tensor; expected a dense one")
     if device_of(value) != device:
         raise ValueError(

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import secrets
 import sys
-from collections.abc import Callable, Iterable, MutableSequence, Sequence
+from collections.abc import Iterable, MutableSequence, Sequence
 from contextlib import AbstractContextManager
 from functools import cache
 from math import prod
@@ -20,14 +20,13 @@ from .arrays import (
     Arrays,
     NumPyArray,
     check_usable,
+    layout_of,
     library_of,
     refuse_boolean,
     type_of,
 )
-from .cpu import default_settings
 
 _FEW, _BLOCK = 1 << 14, 1 << 16
-_SETTINGS = default_settings()
 
 
 def recycled(shape: Sequence[int], dtype: Any) -> NumPyArray:
@@ -129,7 +128,7 @@ def to_integers(value: Any, name: str) -> NumPyArray:
 
 
 class HostArrays(Arrays):
-    """The kernels compute half types in float32, and results are rounded on their way out."""
+    """The kernels read and write half types in place. Working arrays are float32 all the same."""
 
     dlpack_device = DLPACK_CPU, 0
     read = staticmethod(to_numpy)
@@ -137,6 +136,8 @@ class HostArrays(Arrays):
     def __init__(self, library: str, type_name: str) -> None:
         self._dtype = np.dtype(np.float64 if type_name == "float64" else np.float32)
         super().__init__(library, HOST, type_name, self._dtype.name)
+        halves = () if type_name == "float64" else ("float16", "bfloat16")
+        self._readable_types = self._dtype.name, *halves
         self._torch: Any = sys.modules["torch"] if library == "PyTorch" else None
         self.array_class = self._torch.Tensor if self._torch else np.ndarray
 
@@ -156,11 +157,12 @@ class HostArrays(Arrays):
         return to_integers(value.get() if library == "CuPy" else value, name)
 
     def reads_in_place(self, array: Array) -> bool:
-        return bool(
-            array.dtype == self._dtype
-            and array.flags.aligned
-            and array.strides[-1:] == (array.itemsize,)
-        )
+        if type_of(array) not in self._readable_types:
+            return False
+        if not isinstance(array, np.ndarray):
+            return layout_of(array) == "strided" and array.stride(-1) == 1
+        is_plain = array.flags.aligned and array.dtype.isnative
+        return is_plain and array.strides[-1:] == (array.itemsize,)
 
     def as_values(self, array: NumPyArray) -> NumPyArray:
         if array.dtype == self._dtype and (array.flags.carray or self.reads_in_place(array)):
@@ -172,8 +174,6 @@ class HostArrays(Arrays):
             distinct = array[tuple(slice(None if stride else 1) for stride in array.strides[:-1])]
             if distinct.size < array.size:
                 return np.broadcast_to(self.as_values(distinct), array.shape)
-        if array.dtype == np.float16 and self._dtype == np.float32:
-            return _convert(_native.widen_halves, array.view(np.uint16))
         copy = (recycled if array.size > _FEW else np.empty)(array.shape, self._dtype)
         with self.scope():
             copy[...] = array
@@ -227,24 +227,19 @@ class HostArrays(Arrays):
             tensor = self.export_state(array)  # Even an idle `to` would release the GIL.
             dtype = getattr(self._torch, self.type_name)
             return tensor if tensor.dtype is dtype else tensor.to(dtype)
-        if self.type_name == "float16" and array.dtype == np.float32:
-            return _convert(_native.narrow_to_halves, array).view(np.float16)
-        return array.astype(self.type_name, copy=False)
+        with self.scope():
+            return array.astype(self.type_name, copy=False)
 
 
 host_arrays = cache(HostArrays)
 
 
-def read_uncast(arrays: Arrays, x: Any) -> Array:
+def read_uncast(arrays: Arrays, x: Any, name: str) -> Array:
     """As `arrays.read`, but bfloat16, which NumPy lacks, stays as it is until `as_values`."""
     if arrays.device == HOST and library_of(x) and type_of(x) == "bfloat16":
-        check_usable(x, "x", HOST)
+        check_usable(x, name, HOST)
         return x
-    return arrays.read(x, "x")
-
-
-def _convert(kernel: Callable[..., NumPyArray], array: NumPyArray) -> NumPyArray:
-    return kernel(_SETTINGS, array).reshape(array.shape)
+    return arrays.read(x, name)
 
 
 def _blocks_of(array: NumPyArray) -> Iterable[Any]:
