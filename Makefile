@@ -1,5 +1,5 @@
 # Each target makes its own virtual environment and installs what it needs. See docs/building.md.
-PYTHON ?= python$(shell cat .python-version)
+PYTHON ?= python3
 VENV ?= .venv
 BIN := $(abspath $(VENV))/bin
 export PATH := $(BIN):$(PATH)
