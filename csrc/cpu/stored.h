@@ -35,7 +35,6 @@ class StoredPointer {
   bool is_half() const {
     return sizeof(T) == 4 && (type_ == Type::float16 || type_ == Type::bfloat16);
   }
-  const char* bytes() const { return bytes_; }
   T* plain() const { return reinterpret_cast<T*>(bytes_); }  // Unless it `is_half`.
 
   // Calls `body` with a pointer to the elements' true type.

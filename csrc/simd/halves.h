@@ -6,12 +6,15 @@
 #include <immintrin.h>
 #endif
 
-#include <cstring>
-
 #include "cpu/stored.h"
 #include "simd/vec.h"
 
 namespace fastrnn::FASTRNN_ISA {
+
+// For `load`, `store` and `with_copier`, which move the bits as they are.
+template <Type kType, int kBytes>
+struct VectorOf<HalfBits<kType>, kBytes> : VectorOf<std::uint16_t, kBytes> {};
+
 namespace detail {
 
 // A vector's worth of a half type, as it lies in memory and with a lane for each element.
@@ -84,8 +87,7 @@ FASTRNN_INLINE Vec<T> load_widened(const T* from)
 
 template <Type kType>
 FASTRNN_INLINE Vec<float> load_widened(const HalfBits<kType>* from) {
-  detail::PackedHalves halves;
-  std::memcpy(&halves, from, sizeof(halves));
+  const auto halves = load<kVectorBytes / 2>(from);
   if constexpr (kType == Type::float16) return detail::from_float16(halves);
   return Vec<float>(detail::spread(halves) << 16);
 }
@@ -102,7 +104,7 @@ FASTRNN_INLINE void store_narrowed(HalfBits<kType>* to, Vec<float> values) {
   const auto halves = kType == Type::float16
                           ? detail::to_float16(values)
                           : __builtin_convertvector(to_bfloat16(values), detail::PackedHalves);
-  std::memcpy(to, &halves, sizeof(halves));
+  store(to, halves);
 }
 
 // Reads and writes exactly `count` elements.
@@ -110,10 +112,7 @@ template <class To, class From>
 FASTRNN_INLINE void convert(To* to, const From* from, Index count) {
   constexpr Index kStep = kLanes<float>;
   const auto copy = [=]<class T>(T* target, const T* source) FASTRNN_INLINE_LAMBDA {
-    using Plain = std::conditional_t<sizeof(T) == 2, std::uint16_t, T>;
-    with_copier<Plain>(count, [=](auto move) {
-      move(reinterpret_cast<Plain*>(target), reinterpret_cast<const Plain*>(source));
-    });
+    with_copier<T>(count, [=](auto move) { move(target, source); });
   };
   if constexpr (std::is_same_v<To, From>) {
     copy(to, from);

@@ -3,6 +3,7 @@
 #pragma once
 
 #include <algorithm>
+#include <cstring>
 
 #include "cpu/engine/blocks.h"
 #include "cpu/engine/gates.h"
@@ -19,9 +20,7 @@ struct ScatteredRows {
   Sequences<T> array;
   const Position* positions;
 
-  Pointer<T> operator[](Index row) const {
-    return array.at(positions[row].time, positions[row].sequence);
-  }
+  T* operator[](Index row) const { return array.at(positions[row].time, positions[row].sequence); }
 };
 
 // A block's rows in a larger array: the caller's, or one that holds a group's rows in order.
@@ -33,7 +32,7 @@ class BlockRows {
  public:
   BlockRows(Sequences<Given> given, const Block& block, Index column = 0) {
     if (given && given.data.is_half()) {
-      halves_ = {given.from(column), block.positions()};
+      halves_ = given.from(column), scattered_.positions = block.positions();
       return;
     }
     const Sequences<T> array{given.data.plain(), given.time_stride, given.batch_stride,
@@ -60,13 +59,18 @@ class BlockRows {
   FASTRNN_INLINE bool visit(Body body) const {
     if (ordered_) body(ordered_);
     if (scattered_.array) body(scattered_);
-    if (halves_.array) body(halves_);
-    return ordered_ || scattered_.array || halves_.array;
+    if (halves_) {
+      halves_.data.visit([&]<class S>(S* data) {
+        const auto& [_, time_stride, batch_stride, step_rows] = halves_;
+        body(ScatteredRows<S>{{data, time_stride, batch_stride, step_rows}, scattered_.positions});
+      });
+    }
+    return ordered_ || scattered_.array || halves_;
   }
 
  private:
   ScatteredRows<T> scattered_{};
-  ScatteredRows<Given> halves_{};
+  Sequences<Given> halves_{};
   Matrix<T> ordered_;
 };
 
@@ -90,6 +94,9 @@ FASTRNN_INLINE void read_row(T* to, StoredPointer<const T> from, Range columns) 
   convert(to + columns.begin, from + columns.begin, columns.size());
 }
 
+template <class Rows>
+using ElementOf = std::remove_cvref_t<decltype(*std::declval<Rows>()[0])>;
+
 // Either side is a Matrix or ScatteredRows.
 template <class To, class From>
 void copy_rows(To to, From from, Range rows, Range columns) {
@@ -98,7 +105,7 @@ void copy_rows(To to, From from, Range rows, Range columns) {
     if (to.stride == columns.end && from.stride == columns.end && columns.begin == 0)
       columns = {rows.begin * to.stride, rows.end * to.stride}, rows = {0, 1};
   }
-  with_copier<std::remove_pointer_t<decltype(to[0])>>(columns.size(), [=](auto copy) {
+  with_copier<ElementOf<To>>(columns.size(), [=](auto copy) {
 #pragma GCC unroll 4
     for (Index row = rows.begin; row < rows.end; ++row) {
       copy(to[row] + columns.begin, from[row] + columns.begin);
@@ -106,13 +113,29 @@ void copy_rows(To to, From from, Range rows, Range columns) {
   });
 }
 
-// One side is the caller's, in a half type.
+// One side is the caller's, in a half type. Short rows are put end to end, to fill the vectors.
 template <class To, class From>
-  requires(!std::is_pointer_v<decltype(std::declval<To>()[0])> ||
-           !std::is_pointer_v<decltype(std::declval<From>()[0])>)
+  requires(!std::is_same_v<ElementOf<To>, ElementOf<From>>)
 void copy_rows(To to, From from, Range rows, Range columns) {
-  for (Index row = rows.begin; row < rows.end; ++row)
-    convert(to[row] + columns.begin, from[row] + columns.begin, columns.size());
+  const Index width = columns.size();
+  if (width >= kLanes<float>) {
+    for (Index row = rows.begin; row < rows.end; ++row)
+      convert(to[row] + columns.begin, from[row] + columns.begin, width);
+    return;
+  }
+  constexpr Index kRows = 64;
+  ElementOf<From> given[kRows * kLanes<float>];
+  ElementOf<To> converted[kRows * kLanes<float>];
+  for (Index first = rows.begin; first < rows.end; first += kRows) {
+    const Index count = std::min(kRows, rows.end - first);
+    with_copier<ElementOf<From>>(width, [&](auto copy) {
+      for (Index i = 0; i < count; ++i) copy(given + i * width, from[first + i] + columns.begin);
+    });
+    convert(converted, given, count * width);
+    with_copier<ElementOf<To>>(width, [&](auto copy) {
+      for (Index i = 0; i < count; ++i) copy(to[first + i] + columns.begin, converted + i * width);
+    });
+  }
 }
 
 // The same, into rows of our own. An absent source is zeros.

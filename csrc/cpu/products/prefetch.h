@@ -4,7 +4,6 @@
 
 #include <algorithm>
 
-#include "cpu/stored.h"
 #include "runtime/memory.h"
 
 namespace fastrnn {
@@ -22,8 +21,8 @@ class Prefetcher {
   template <class Rows>
   void add(Rows array, Range rows, Range columns) {
     for (Index row = rows.begin; row < rows.end; ++row) {
-      const auto begin = address_of(array[row] + columns.begin);
-      const auto end = address_of(array[row] + columns.end);
+      const auto begin = reinterpret_cast<const char*>(array[row] + columns.begin);
+      const auto end = reinterpret_cast<const char*>(array[row] + columns.end);
       if (count_ > 0 && spans_[count_ - 1].end == begin) {
         spans_[count_ - 1].end = end;
       } else if (count_ < capacity_) {
@@ -51,12 +50,6 @@ class Prefetcher {
   struct Span {
     const char *begin, *end;
   };
-
-  static const char* address_of(const void* pointer) { return static_cast<const char*>(pointer); }
-  template <class T>
-  static const char* address_of(StoredPointer<T> pointer) {
-    return pointer.bytes();
-  }
 
   Span* spans_;
   Index capacity_, next_ = 0, count_ = 0;
