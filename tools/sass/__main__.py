@@ -12,12 +12,10 @@ from itertools import groupby
 from pathlib import Path
 
 from . import cost_table, report
-from .analysis import Analysis, analyse
-from .binaries import Function, InputError, disassemble, functions_in
+from .analysis import Analysis, Batch, analyse_batch
+from .binaries import InputError, functions_in
 from .machines import MACHINES
-from .names import Kernel, identify, read_enumerators
-
-type Batch = dict[Function, Kernel | None]  # The chosen functions of one cubin.
+from .names import identify, read_enumerators
 
 
 def _parser() -> argparse.ArgumentParser:
@@ -60,18 +58,9 @@ def _batches(options: argparse.Namespace, scratch: str) -> Iterator[Batch]:
             yield dict(group)
 
 
-def _analyse_batch(batch: Batch) -> list[Analysis]:
-    """A kernel that an architecture cannot run is empty there."""
-    return [
-        analyse(function, batch[function], code)
-        for function, code in disassemble(list(batch))
-        if any(instruction.is_prefetch for instruction in code)
-    ]
-
-
 def _analyse_files(options: argparse.Namespace) -> list[Analysis]:
     with tempfile.TemporaryDirectory() as scratch, ProcessPoolExecutor() as pool:
-        batches = pool.map(_analyse_batch, _batches(options, scratch))
+        batches = pool.map(analyse_batch, _batches(options, scratch))
         analyses = [analysis for batch in batches for analysis in batch]
     if not any(analysis.kernel for analysis in analyses):
         raise InputError("found no such persistent kernel for sm_75 or sm_90")

@@ -3,13 +3,15 @@
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 
-from .binaries import Function
+from .binaries import Function, disassemble
 from .cycles import Step, estimate
 from .listing import Instruction
 from .machines import MACHINES
 from .names import Kernel
 from .rules import faults_of
 from .step_loop import find_step_loop
+
+type Batch = dict[Function, Kernel | None]  # The chosen functions of one cubin.
 
 
 @dataclass(frozen=True)
@@ -33,3 +35,12 @@ def analyse(function: Function, kernel: Kernel | None, code: Sequence[Instructio
     step = estimate(loop, kernel, function.threads, MACHINES[kernel.architecture])
     faults = list(faults_of(kernel, loop, function.threads))
     return Analysis(function, kernel, spills, step, faults)
+
+
+def analyse_batch(batch: Batch) -> list[Analysis]:
+    """A kernel that an architecture cannot run is empty there."""
+    return [
+        analyse(function, batch[function], code)
+        for function, code in disassemble(list(batch))
+        if any(instruction.is_prefetch for instruction in code)
+    ]
