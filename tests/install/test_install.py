@@ -22,12 +22,14 @@ def threads():
     return len(os.listdir("/proc/self/task"))
 
 import {}, {}
-torch.set_num_threads(3)
+torch.set_num_threads(2)  # fastrnn starts no more than there are cores.
 x, layer = numpy.ones((20, 300, 128)), fastrnn.LSTM.random(128, 128)
 fastrnn.forward(x, layer)
 after_fastrnn = threads()
 torch.ones(1000, 1000).exp()
-print(fastrnn.get_num_threads(), threads() - after_fastrnn)
+started_by_torch = threads() - after_fastrnn
+torch.set_num_threads(3)
+print(fastrnn.get_num_threads(), started_by_torch)
 print(*{{line.split()[-1] for line in open("/proc/self/maps") if "libgomp" in line}})
 """
 
