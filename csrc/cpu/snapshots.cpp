@@ -18,25 +18,23 @@ using Layers = std::vector<GivenLayer>;
 template <class Body>
 void for_each_stretch(const Model& ours, const Layers& theirs, Host& host, Body body) {
   constexpr double kBytesPerThread = 256 << 10;
-  run_in_shares(ours.network.weight_count() * bytes_of(ours.type) / kBytesPerThread, host,
-                [&](Worker& worker) {
-                  for (std::size_t i = 0; i < theirs.size(); ++i) {
-                    for (int weight = 0; weight < kMostWeights; ++weight) {
-                      const Array &a = ours.layers[i].weights[weight],
-                                  &b = theirs[i].weights[weight];
-                      if (!a.data) continue;
-                      const int axis = a.is_column_major(), element = bytes_of(a.type);
-                      const Range rows = worker.team.share(a.shape[axis]);
-                      const Index width = a.strides[axis],
-                                  together = b.strides[axis] == width ? rows.size() : 1;
-                      for (Index row = rows.begin; row < rows.end; row += together) {
-                        body(static_cast<char*>(a.data) + row * width * element,
-                             static_cast<const char*>(b.data) + row * b.strides[axis] * element,
-                             together * width * element);
-                      }
-                    }
-                  }
-                });
+  const double bytes = ours.network.weight_count() * bytes_of(ours.type);
+  run_in_shares(bytes / kBytesPerThread, host, [&](Worker& worker) {
+    for (std::size_t i = 0; i < theirs.size(); ++i) {
+      for (int weight = 0; weight < kMostWeights; ++weight) {
+        const Array &a = ours.layers[i].weights[weight], &b = theirs[i].weights[weight];
+        if (!a.data) continue;
+        const int axis = a.is_column_major(), element = bytes_of(a.type);
+        const Range rows = worker.team.share(a.shape[axis]);
+        const Index width = a.strides[axis], together = b.strides[axis] == width ? rows.size() : 1;
+        for (Index row = rows.begin; row < rows.end; row += together) {
+          body(static_cast<char*>(a.data) + row * width * element,
+               static_cast<const char*>(b.data) + row * b.strides[axis] * element,
+               together * width * element);
+        }
+      }
+    }
+  });
 }
 
 bool has_weights_of(const Model& snapshot, const Model& model, Host& host) {

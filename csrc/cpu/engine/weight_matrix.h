@@ -158,11 +158,12 @@ class WeightMatrix {
   }
 
   void fill_copy(Range columns) const {
-    for (Index column = columns.begin; column < columns.end; ++column) {
-      if (is_transposed_) convert(copy_[column], given_[column], depth_);
-      for (Index k = 0; !is_transposed_ && k < depth_; ++k)
-        convert(copy_[column] + k, given_[k] + column, 1);
-    }
+    with_given([&](auto given) {
+      if (is_transposed_) return copy_rows(copy_, given, columns, {0, depth_});
+      for (Index column = columns.begin; column < columns.end; ++column) {
+        for (Index k = 0; k < depth_; ++k) convert(copy_[column] + k, given[k] + column, 1);
+      }
+    });
   }
 
   Matrix<const Stored<T>> given_;
