@@ -17,7 +17,7 @@ def _guarded(array, at_end, writable):
     memory = np.frombuffer(mmap.mmap(-1, PAGE + size + PAGE), np.uint8)
     start = PAGE + (size - array.nbytes) * at_end
     moved = np.ndarray(
-        array.shape, array.dtype, memory, start, order="F" if np.isfortran(array) else "C"
+        array.shape, array.dtype, memory, start, order="F" if array.flags.fnc else "C"
     )
     moved[...] = array
     moved.flags.writeable = writable
